@@ -21,7 +21,7 @@ import torch
 from benchmarks import published_size
 from benchmarks.reference import reference_study
 from ocl_cli.errors import OclError
-from ocl_cli.method import fit, load_model, merge, resolve_device, save_model
+from ocl_cli.method import Decoding, fit, load_model, merge, resolve_device, save_model
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.simulation import SimulationSettings
 from ocl_cli.synthetic.study import simulate_participants
@@ -34,6 +34,11 @@ STUDIES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "volumes, common space and film": ({"anatomy": "common", "film": 200}, {}),
     "published method": ({"data": "betaseries", "anatomy": "common"}, {"preset": "paper", "iterations": 3}),
 }
+
+
+def difference(first: Decoding, second: Decoding) -> float:
+    """The distance between two embeddings, relative to the length of the second."""
+    return float(np.linalg.norm(first.embedding - second.embedding) / np.linalg.norm(second.embedding))
 
 
 def agreement(folder: Path) -> Iterator[dict[str, Any]]:
@@ -51,8 +56,7 @@ def agreement(folder: Path) -> Iterator[dict[str, Any]]:
         yield {
             "study": name,
             "same predictions": (on_gpu.predicted == loaded.predicted).mean(),
-            "difference": np.linalg.norm(on_gpu.embedding - loaded.embedding)
-            / np.linalg.norm(loaded.embedding),
+            "difference": difference(on_gpu, loaded),
             **{
                 f"accuracy, {key}": (own.predicted == new.labels)[new.has_class].mean()
                 for key, own in decodings.items()

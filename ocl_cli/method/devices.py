@@ -1,5 +1,6 @@
 """Choosing where to compute, and getting arrays there."""
 
+import math
 import warnings
 from typing import Any
 
@@ -8,6 +9,10 @@ import torch
 from torch import Tensor
 
 from ocl_cli.errors import UsageError
+from ocl_cli.participant import Matrix
+
+WORKING_SHARE = 0.5
+"""The share of a GPU's memory that participants' matrices leave free for computing."""
 
 
 def resolve_device(choice: str) -> str:
@@ -32,3 +37,12 @@ def as_floats(values: Any, device: torch.device | str) -> Tensor:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         return torch.as_tensor(np.ascontiguousarray(values, dtype=np.float32), device=device)
+
+
+def resident(matrix: Matrix, device: str) -> Matrix | Tensor:
+    """A copy that stays on the GPU, if that has room. Otherwise the matrix itself, to be read at each use."""
+    if device == "cpu":
+        return matrix
+    free, total = torch.cuda.mem_get_info()
+    has_room = free - 4 * math.prod(matrix.shape) >= WORKING_SHARE * total
+    return as_floats(np.asarray(matrix), device) if has_room else matrix

@@ -97,9 +97,10 @@ def principal(matrix: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _eigen(gram: Tensor) -> tuple[Tensor, Tensor]:
-    values, vectors = torch.linalg.eigh(gram)
+    # Centring leaves these matrices singular, and on such CUDA's single-precision solver is known to crash.
+    values, vectors = torch.linalg.eigh(gram if gram.device.type == "cpu" else gram.double())
     kept = values > RANK_TOLERANCE * values[-1]
-    return vectors[:, kept].flip(1), values[kept].flip(0)
+    return vectors[:, kept].flip(1).to(gram.dtype), values[kept].flip(0).to(gram.dtype)
 
 
 def _sketch(data: Standardised, voxels: int) -> Factor:

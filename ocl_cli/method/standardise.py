@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ocl_cli.errors import DataError
-from ocl_cli.method.devices import as_floats
+from ocl_cli.method.devices import as_floats, resident
 from ocl_cli.participant import Array, Matrix, Participant
 
 BLOCK_VALUES = 1_000_000
@@ -19,7 +19,7 @@ BLOCK_VALUES = 1_000_000
 class Standardised:
     """The matrix X (T, V) of standardised samples, as an operator. Unusable rows are zero."""
 
-    samples: Matrix
+    samples: Matrix | Tensor
     membership: Tensor
     """(T, R) one-hot runs."""
     averaging: Tensor
@@ -51,6 +51,8 @@ class Standardised:
         return torch.cat(list(self.blocks()), 1)
 
     def _stored(self) -> Tensor:
+        if isinstance(self.samples, Tensor):
+            return self.samples
         return as_floats(np.asarray(self.samples), self.row_scale.device)
 
     def _centre(self, values: Tensor) -> Tensor:
@@ -69,7 +71,8 @@ def standardise(participant: Participant, voxels: Array | None, device: str) -> 
     averaging = precision / np.maximum(precision.sum(1, keepdims=True), 1e-30)
     kept = np.ones(len(participant.voxels)) if voxels is None else np.isin(participant.voxels, voxels)
     centred = Standardised(
-        participant.samples, *(as_floats(part, device) for part in (membership, averaging, row_scale, kept))
+        resident(participant.samples, device),
+        *(as_floats(part, device) for part in (membership, averaging, row_scale, kept)),
     )
 
     freedom = max(int(participant.usable.sum()) - len(averaging), 1)

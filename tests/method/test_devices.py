@@ -1,0 +1,114 @@
+"""The whole method on a GPU: on a simulated one everywhere, and on a real one where there is one."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks import gpu as benchmark
+from ocl_cli.method import factor, fit, load_model, merge, save_model, suggest
+from ocl_cli.method.anchor import kernel
+from ocl_cli.participant import UNKNOWN
+from ocl_cli.settings.method import MethodSettings
+from tests.method.simulated_gpu import SimulatedGpu
+
+QUICK = MethodSettings(restarts=4, iterations=0)
+STUDIES = {
+    "estimates": {},
+    "volumes": {"data": "bold", "signal": 2},
+    "events": {"data": "bold", "signal": 2, "samples": "events"},
+    "common space and film": {"data": "bold", "anatomy": "common", "film": 40},
+}
+
+
+def with_memory(monkeypatch, free, total=2**33):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (free, total))
+
+
+@pytest.fixture
+def simulated_gpu(monkeypatch):
+    if torch.cuda.is_available():
+        pytest.skip("There is a real GPU.")
+    with_memory(monkeypatch, free=2**33)
+    with SimulatedGpu() as gpu:
+        yield gpu
+
+
+@pytest.fixture
+def gpu(request):
+    return None if torch.cuda.is_available() else request.getfixturevalue("simulated_gpu")
+
+
+def assert_alike(first, second):
+    assert (first.predicted == second.predicted).mean() >= benchmark.LEAST_AGREEMENT
+    assert benchmark.difference(first, second) <= benchmark.MOST_DIFFERENCE
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda there: there + torch.ones(3),
+        lambda there: torch.ones(3)[there.long()],
+        lambda there: there[1:].numpy(),
+        lambda there: there.long() @ there.long(),
+        lambda there: torch.nn.Linear(3, 1)(there),
+        lambda there: torch.rand(3, device=there.device, generator=torch.Generator()),
+    ],
+)
+def test_the_simulated_gpu_refuses_what_a_real_one_does(simulated_gpu, mistake):
+    with pytest.raises((RuntimeError, TypeError), match=r"GPU|CUDA has no"):
+        mistake(torch.ones(3).to("cuda"))
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_a_model_from_the_gpu_decodes_alike_on_the_cpu(gpu, labelled, study, tmp_path):
+    *training, new = labelled(**STUDIES[study])
+    save_model(fit(training, QUICK, "cuda"), tmp_path)
+    there, here = (load_model(tmp_path, device) for device in ("cuda", "cpu"))
+    assert (there.device, here.device) == ("cuda", "cpu")
+    person = new.participant
+    for known in (None, np.where(person.runs == 0, new.labels, UNKNOWN)):
+        assert_alike(there.decode(person, known), here.decode(person, known))
+    maps = [model.voxel_map(person)[1] for model in (there, here)]
+    assert np.linalg.norm(maps[0] - maps[1]) <= benchmark.MOST_DIFFERENCE * np.linalg.norm(maps[1])
+    assert len(suggest(there, person, None, 2)) == 2
+
+
+def test_long_and_gappy_recordings_decode_alike(gpu, labelled, monkeypatch):
+    monkeypatch.setattr(factor, "EXACT_RANK", 20)
+    monkeypatch.setattr(factor, "SKETCH_RANK", 16)
+    monkeypatch.setattr(kernel, "DENSE_BINS", 0)
+    *training, new = labelled(classes=6, runs=6, trials=1, signal=3)
+    gappy = new.participant.take(np.arange(len(new.participant)) % 5 > 0)
+    assert_alike(*(fit(training, QUICK, device).decode(gappy) for device in ("cuda", "cpu")))
+
+
+def test_sites_merge_on_the_gpu(gpu, labelled):
+    *training, new = labelled(participants=5, anatomy="common")
+    models = [
+        merge([fit(site, QUICK, device) for site in (training[:2], training[2:])])
+        for device in ("cuda", "cpu")
+    ]
+    assert_alike(*(model.decode(new.participant) for model in models))
+
+
+def test_a_matrix_is_sent_once_unless_the_gpu_is_short_of_room(simulated_gpu, labelled, monkeypatch):
+    study = labelled(anatomy="common", voxels=101)
+    size = np.prod(study[0].participant.samples.shape)
+    model = fit(study, QUICK, "cuda")
+    kept = model.decode(study[0].participant)
+    assert simulated_gpu.uploads.count(size) == len(study)
+
+    with_memory(monkeypatch, free=2**32)
+    person = replace(study[0].participant)
+    np.testing.assert_array_equal(model.decode(person).embedding, kept.embedding)
+    assert not isinstance(factor.factor_of(person, model.voxels, "cuda").data.samples, torch.Tensor)
+
+
+def test_the_gpu_finds_eigenvectors_in_double_precision(simulated_gpu, monkeypatch):
+    solved, eigh = [], torch.linalg.eigh
+    monkeypatch.setattr(torch.linalg, "eigh", lambda gram: solved.append(gram.dtype) or eigh(gram))
+    _, values = factor.principal(torch.ones(3, 5, device="cuda"))
+    assert solved == [torch.float64]
+    assert values.tolist() == pytest.approx([15])
