@@ -17,7 +17,7 @@ EXACT_RANK = 2000
 """Beyond this many samples and voxels, only `SKETCH_RANK` components are found, by random projection."""
 SKETCH_RANK = 512
 PRECISE_RANK = 400
-"""Up to this rank, double precision costs nothing worth saving."""
+"""Up to this rank, summing the Gram matrix in double precision costs nothing worth saving."""
 RANK_TOLERANCE = 1e-6
 BAND_ROWS = 192
 
@@ -97,8 +97,9 @@ def principal(matrix: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _eigen(gram: Tensor) -> tuple[Tensor, Tensor]:
-    # Centring leaves these matrices singular, and on such CUDA's single-precision solver is known to crash.
-    values, vectors = torch.linalg.eigh(gram if gram.device.type == "cpu" else gram.double())
+    # In single precision the faint components of smooth data come out wrong, and whitening magnifies them.
+    # CUDA's single-precision solver is also known to crash on singular matrices, which centring makes.
+    values, vectors = torch.linalg.eigh(gram.double())
     kept = values > RANK_TOLERANCE * values[-1]
     return vectors[:, kept].flip(1).to(gram.dtype), values[kept].flip(0).to(gram.dtype)
 

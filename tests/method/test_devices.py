@@ -104,11 +104,3 @@ def test_a_matrix_is_sent_once_unless_the_gpu_is_short_of_room(simulated_gpu, la
     person = replace(study[0].participant)
     np.testing.assert_array_equal(model.decode(person).embedding, kept.embedding)
     assert not isinstance(factor.factor_of(person, model.voxels, "cuda").data.samples, torch.Tensor)
-
-
-def test_the_gpu_finds_eigenvectors_in_double_precision(simulated_gpu, monkeypatch):
-    solved, eigh = [], torch.linalg.eigh
-    monkeypatch.setattr(torch.linalg, "eigh", lambda gram: solved.append(gram.dtype) or eigh(gram))
-    _, values = factor.principal(torch.ones(3, 5, device="cuda"))
-    assert solved == [torch.float64]
-    assert values.tolist() == pytest.approx([15])

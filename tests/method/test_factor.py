@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter
 
 from ocl_cli.errors import DataError
 from ocl_cli.method import factor
@@ -32,6 +33,18 @@ def test_whitened_kernel_is_a_power_of_the_gram_matrix(shape, alpha):
     expected = left * np.where(values > 1e-3 * values[0], values ** (2 * alpha), 0) @ left.T
     scores = Whitened(factor_of(one, None, "cpu"), alpha).scores.numpy()
     np.testing.assert_allclose(scores @ scores.T, expected * len(one) / np.trace(expected), atol=2e-3)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(900, 450), (450, 900)])
+def test_faint_components_of_smooth_data_are_exact(rows, columns):
+    one, random = person(rows, columns), np.random.default_rng(1)
+    smooth = gaussian_filter(one.samples.reshape(rows, -1, 5, 9) - 50, (0, 1.2, 1.2, 1.2)).reshape(rows, -1)
+    one = replace(one, samples=(smooth + random.normal(size=(rows, 1))).astype("f4"))
+    found = factor_of(one, None, "cpu")
+    values = np.linalg.svd(standardised(one).astype(float), compute_uv=False)[: len(found.spectrum)] ** 2
+    assert values[-1] < 2e-6 * values[0]
+    np.testing.assert_allclose(found.spectrum, values, rtol=3e-3)
+    np.testing.assert_allclose(found.basis.T @ found.basis, np.eye(len(values)), atol=1e-2)
 
 
 @given(shapes)
