@@ -28,12 +28,17 @@ from ocl_cli.synthetic.study import simulate_participants
 
 LEAST_AGREEMENT = 0.98
 MOST_DIFFERENCE = 0.02
+MOST_LOSS = 0.05
+"""Of accuracy, by fitting on the GPU. The published method is exempt: here it is at chance anywhere."""
+PUBLISHED = "published method"
 STUDIES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "estimates, native": ({"data": "betaseries"}, {}),
     "volumes, native": ({"signal": 1.5}, {}),
     "volumes, common space and film": ({"anatomy": "common", "film": 200}, {}),
-    "published method": ({"data": "betaseries", "anatomy": "common"}, {"preset": "paper", "iterations": 3}),
+    PUBLISHED: ({"data": "betaseries", "anatomy": "common"}, {"preset": "paper", "iterations": 3}),
 }
+TIMED = ((10, 760, 0), (10, 760, None), (3, 7600, 0))
+"""Participants, volumes, and iterations of fine-tuning."""
 
 
 def difference(first: Decoding, second: Decoding) -> float:
@@ -64,9 +69,16 @@ def agreement(folder: Path) -> Iterator[dict[str, Any]]:
         }
 
 
+def disagreeing(table: pd.DataFrame) -> list[str]:
+    """The studies in the table of `agreement` that lie beyond a limit."""
+    decodes = (table["same predictions"] >= LEAST_AGREEMENT) & (table["difference"] <= MOST_DIFFERENCE)
+    fits = (table["accuracy, GPU"] >= table["accuracy, CPU"] - MOST_LOSS) | (table["study"] == PUBLISHED)
+    return list(table["study"][~(decodes & fits)])
+
+
 def timing(folder: Path) -> Iterator[dict[str, Any]]:
     """Fit and embed, with the matrices read from disk."""
-    for participants, volumes, iterations in ((10, 760, 0), (10, 760, None), (3, 7600, 0)):
+    for participants, volumes, iterations in TIMED:
         row: dict[str, Any] = {
             "participants": participants,
             "volumes": volumes,
@@ -104,13 +116,14 @@ def main() -> int:
         f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {torch.get_num_threads()} CPU threads\n"
     )
     with tempfile.TemporaryDirectory() as folder:
-        table = show(agreement(Path(folder)))
+        failed = disagreeing(show(agreement(Path(folder))))
         show(timing(Path(folder)))
     if not arguments.skip_paper:
-        show(published_size.measure("cuda"))
-    agree = (table["same predictions"] >= LEAST_AGREEMENT) & (table["difference"] <= MOST_DIFFERENCE)
-    print("CUDA and the CPU agree." if agree.all() else "CUDA and the CPU DISAGREE.")
-    return int(not agree.all())
+        differences = show(published_size.measure("cuda"))["difference"]
+        if not differences.max() <= MOST_DIFFERENCE:
+            failed.append("published size")
+    print(f"CUDA and the CPU DISAGREE: {'; '.join(failed)}." if failed else "CUDA and the CPU agree.")
+    return int(bool(failed))
 
 
 if __name__ == "__main__":

@@ -49,7 +49,9 @@ class SimulatedGpu(TorchFunctionMode):
             if any(result is one for one in tensors) and self.holds(result) != on_gpu:
                 result = result.clone()
         if on_gpu:
-            self._storages.update(one.untyped_storage() for one in _leaves([result]) if isinstance(one, Tensor))
+            self._storages.update(
+                one.untyped_storage() for one in _leaves([result]) if isinstance(one, Tensor)
+            )
         return result
 
     def _check(self, name, args, tensors, target, generator):

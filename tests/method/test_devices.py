@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -104,3 +105,22 @@ def test_a_matrix_is_sent_once_unless_the_gpu_is_short_of_room(simulated_gpu, la
     person = replace(study[0].participant)
     np.testing.assert_array_equal(model.decode(person).embedding, kept.embedding)
     assert not isinstance(factor.factor_of(person, model.voxels, "cuda").data.samples, torch.Tensor)
+
+
+def test_the_gpu_benchmark_runs(simulated_gpu, monkeypatch, capsys):
+    monkeypatch.setattr(benchmark, "STUDIES", {"small": ({"data": "betaseries"}, QUICK.to_dict())})
+    monkeypatch.setattr(benchmark, "TIMED", ((2, 190, 0),))
+    monkeypatch.setattr(benchmark, "resolve_device", str)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "simulated")
+    monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda: None)
+    monkeypatch.setattr("logging.disable", lambda level: None)
+    monkeypatch.setattr("sys.argv", ["gpu", "--skip-paper"])
+    assert benchmark.main() == 0
+    assert "cuda seconds" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("fault", [{"same predictions": 0.9}, {"difference": np.nan}, {"accuracy, GPU": 0.5}])
+def test_the_gpu_benchmark_names_what_disagrees(fault):
+    sound = {"same predictions": 1, "difference": 1e-6, "accuracy, GPU": 0.9, "accuracy, CPU": 0.9}
+    table = pd.DataFrame([sound | {"study": "sound"}, sound | fault | {"study": "faulty"}])
+    assert benchmark.disagreeing(table) == ["faulty"]
