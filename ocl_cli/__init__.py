@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from ocl_cli.estimator import OCL
 
 __all__ = ["OCL", "__version__"]
-__version__ = "0.1.0"
+__version__ = "0.1.1"
 
 
 def __getattr__(name: str) -> Any:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from ocl_cli.bids.cleaning import Cleaner, acquired_volumes, measured_voxels, sc
 from ocl_cli.bids.findings import Remarks
 from ocl_cli.bids.plan import Plan
 from ocl_cli.bids.recording import Recording, RunFile
+from ocl_cli.bids.repeats import repeated_volumes
 from ocl_cli.bids.responses import estimate_events
 from ocl_cli.bids.runs import Run
 from ocl_cli.bids.stimulus import at_moments, part_numbers
@@ -28,9 +29,18 @@ class _Block:
     run: Run
     values: Array
     acquired: Array
-    usable: Array
-    cleaner: Cleaner | None
+    usable: Array = field(init=False)
+    cleaner: Cleaner | None = field(init=False)
     noise_scale: Array | None = None
+
+    def __post_init__(self) -> None:
+        self.keep(self.acquired)
+
+    def keep(self, volumes: Array) -> None:
+        """Count only these volumes as acquired."""
+        self.acquired = volumes
+        self.cleaner = self.run.signal.cleaner(volumes) if self.run.signal else None
+        self.usable = self.cleaner.usable if self.cleaner else volumes
 
 
 def load(
@@ -42,6 +52,8 @@ def load(
     shared = [_read(run, plan, inputs, work_dir, remarks, again.get(run.scan)) for run in plan.shared]
     del again
     measured = _measured(plan, blocks + shared, remarks)
+    # The shared task comes first, so that volumes that aligned a participant are never the ones scored.
+    _drop_copies(shared + blocks, measured, remarks)
     for block in blocks + shared:
         _clean(block, measured, noise_seed, plan.name)
     for group in (blocks, shared):
@@ -51,7 +63,10 @@ def load(
         _estimate(block, inputs)
     usable = np.concatenate([block.usable & block.run.usable for block in blocks])
     if not usable.any():
-        raise DataError(f"sub-{plan.name} has no usable sample: the volumes of its events were not acquired.")
+        raise DataError(
+            f"sub-{plan.name} has no usable sample: the volumes of its events were not acquired, "
+            "or are copies of the shared task's."
+        )
     scales = [block.noise_scale for block in blocks if block.noise_scale is not None]
     participant = Participant(
         name=plan.name,
@@ -87,8 +102,7 @@ def _read(
             f"{blank} of the {len(acquired)} volumes of {run.scan.file.path} are constant or blank "
             "in the region, and count as not acquired."
         )
-    cleaner = run.signal.cleaner(acquired) if run.signal else None
-    return _Block(run, values, acquired, cleaner.usable if cleaner else acquired, cleaner)
+    return _Block(run, values, acquired)
 
 
 def _measured(plan: Plan, blocks: Sequence[_Block], remarks: Remarks) -> Array:
@@ -109,6 +123,13 @@ def _measured(plan: Plan, blocks: Sequence[_Block], remarks: Remarks) -> Array:
             f"Dropped {dropped:,} of the {len(measured):,} voxels of sub-{plan.name}: constant or NaN."
         )
     return measured
+
+
+def _drop_copies(blocks: Sequence[_Block], measured: Array, remarks: Remarks) -> None:
+    files = [(block.run, block.values, block.acquired) for block in blocks]
+    for block, copies in zip(blocks, repeated_volumes(files, measured, remarks), strict=True):
+        if copies.any():
+            block.keep(block.acquired & ~copies)
 
 
 def _clean(block: _Block, measured: Array, noise_seed: int | None, name: str) -> None:

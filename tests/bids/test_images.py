@@ -146,9 +146,9 @@ def test_resampling_gives_one_grid_in_an_mni_space(tree, caplog):
 
 def test_a_run_on_a_shifted_grid_is_brought_onto_the_first(tree):
     values = noise("a", 6, 3, 2, 40)
-    tree.bold("sub-01_task-x_run-1_space-T1w", values[1:5])
+    tree.bold("sub-01_task-x_run-1_space-T1w", -values[1:5])  # An equal run would be left out as a copy.
     tree.bold(
         "sub-01_task-x_run-2_space-T1w", values, affine=nib.affines.from_matvec(2 * np.eye(3), [-2, 0, 0])
     )
     samples = tree.load().participant.samples
-    np.testing.assert_allclose(samples[:40], samples[40:], atol=1e-5)
+    np.testing.assert_allclose(-samples[:40], samples[40:], atol=1e-5)

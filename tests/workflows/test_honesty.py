@@ -33,6 +33,16 @@ def test_noise_in_a_shared_order_scores_chance(simulated, tmp_path, design, flag
     assert summary["mean_balanced_accuracy"] < chance + 3 * np.sqrt(chance * (1 - chance) / events)
 
 
+def test_a_copy_of_the_calibration_run_is_not_scored(simulated, tmp_path):
+    study = copy_study(simulated(data="betaseries", signal=0), tmp_path / "study")
+    for path in study.rglob("sub-02_*_run-1_*betaseries.*"):
+        shutil.copy(path, path.with_name(path.name.replace("run-1", "run-2")))
+    flags = "--participant-label", "02", "--calibration-run", "1", *QUICK
+    succeed("classify", study, tmp_path / "out", "participant", *flags)
+    scored = tables(tmp_path / "out", "02", "predictions")["scored"].to_numpy().reshape(3, -1)
+    assert scored.mean(1).tolist() == [0, 0, 1]
+
+
 @pytest.fixture(scope="module")
 def held_out(bold_study, tmp_path_factory):
     """`held_out(study, out)` are the answers for sub-02; `expected` those of the untouched study."""
