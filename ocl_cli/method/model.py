@@ -94,6 +94,11 @@ class Model:
         return self.states.classes
 
     @property
+    def uses_calibration(self) -> bool:
+        """Whether a new participant's labels shape their embedding. The published method ignores them."""
+        return self.anchor is not None and bool(self.classes)
+
+    @property
     def device(self) -> str:
         """Where it computes."""
         return self.encoder.device.type

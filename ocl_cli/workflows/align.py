@@ -115,7 +115,7 @@ def align(
         rows.append(_write(result, options.save_transforms, job.embeds_shared_task))
     progress("Embedding", len(rows), len(rows))
     seen = [name for name, row in zip(job.recordings, rows, strict=True) if row["labels_used"]]
-    _warn_about(job, [f"sub-{name}" for name in seen])
+    _warn_about(job, model, [f"sub-{name}" for name in seen])
     warn_if_outdated(job, model, seen if options.model else None)
     return {
         "participants": rows,
@@ -134,7 +134,7 @@ def _fit_once(job: Analysis) -> Model:
 
 
 def _write(result: Result, save_transform: bool, is_shared_task: bool) -> dict[str, Any]:
-    notes = [_CIRCULAR] * result.in_sample + [_CALIBRATED] * (result.recording.known is not None)
+    notes = [_CIRCULAR] * result.in_sample + [_CALIBRATED] * result.calibrated
     notes += [_ALIGNED_ON] * is_shared_task
     result.log_notes()
     paths = result.write_embeddings(*notes)
@@ -149,14 +149,14 @@ def _write(result: Result, save_transform: bool, is_shared_task: bool) -> dict[s
     }
 
 
-def _warn_about(job: Analysis, seen: Sequence[str]) -> None:
+def _warn_about(job: Analysis, model: Model, seen: Sequence[str]) -> None:
     if seen:
         logger.warning(
             "The labels of %s shaped their embeddings, so decoding those is circular. "
             "`ocl classify` gives held-out predictions.",
             listed(seen),
         )
-    if job.calibrates:
+    if job.calibrates and model.uses_calibration:
         logger.warning(_CALIBRATED)
     if job.embeds_shared_task:
         logger.warning(_ALIGNED_ON)

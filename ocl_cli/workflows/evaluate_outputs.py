@@ -79,7 +79,7 @@ def _write_maps(
             "Classes": classes,
             "Sources": out.uris(file.sources[0] for file in recording.files),
             "LabelsUsedInTraining": False,
-            "LabelsUsedForCalibration": recording.known is not None,
+            "LabelsUsedForCalibration": recording.known is not None and settings["preset"] != "paper",
             "Settings": settings,
         }
         for entities, image in images(grid, values, recording.participant.voxels):

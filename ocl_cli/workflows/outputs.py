@@ -24,10 +24,12 @@ _PREDICTION_COLUMNS = {
 
 
 def open_outputs(study: Study, out_dir: Path, running: RunSettings) -> Derivatives:
-    """The output folder of an analysis of `study`. A named one takes no link from one of other data."""
-    taken = Derivatives(out_dir).recorded_links
+    """The output folder of an analysis of `study`. It takes no link from an analysis of other data."""
+    earlier = Derivatives(out_dir)
+    # An analysis that has the folder to itself keeps its links' names, so that they follow data that moved.
+    taken, ending = earlier.recorded_links, running.name or "_unnamed" * earlier.has_named_analyses
     links = {
-        role if taken.get(role) in (None, root.as_uri()) else f"{role}{running.name or ''}": root
+        role if taken.get(role) in (None, root.as_uri()) else role + ending: root
         for role, root in study.links.items()
     }
     return Derivatives(out_dir, running.name, links)
@@ -68,6 +70,11 @@ class Result:
     def name(self) -> str:
         return self.recording.participant.name
 
+    @property
+    def calibrated(self) -> bool:
+        """Whether the participant's calibration labels were used."""
+        return self.recording.known is not None and self.model.uses_calibration
+
     def log_notes(self) -> None:
         for note in self.decoding.notes:
             logger.log(
@@ -81,7 +88,7 @@ class Result:
             "Sources": self.out.uris(source for file in files for source in file.sources),
             "ModelHash": self.model.digest,
             "LabelsUsedInTraining": self.in_sample,
-            "LabelsUsedForCalibration": self.recording.known is not None and self.model.anchor is not None,
+            "LabelsUsedForCalibration": self.calibrated,
             "Evidence": list(self.decoding.evidence),
             "Ambiguous": self.decoding.ambiguous,
             "Notes": [*notes, *self.decoding.notes],

@@ -152,3 +152,13 @@ def test_a_dry_run_shows_the_plan_and_writes_nothing(bold_study, tmp_path, step)
     row = summary["plan"][0]
     assert row["runs"] == 3 and len(row["classes"]) == 3 and "geometry" in row["evidence"]
     assert summary["memory_gb"] > 0 and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("preset", "used"), [("anchored", True), ("paper", False)])
+def test_calibration_is_reported_only_where_it_is_used(estimates_study, tmp_path, preset, used):
+    flags = "--preset", preset, "--calibration-run", "1", "--participant-label", "01", *QUICK
+    finished = run("align", estimates_study, tmp_path, "participant", *flags)
+    described = sidecar(tmp_path, "01", "timeseries")
+    assert described["LabelsUsedForCalibration"] is used
+    for text in (finished.err, " ".join(described["Notes"])):
+        assert ("Calibration labels shaped" in text) is used

@@ -131,10 +131,13 @@ def test_sites_are_trained_apart_and_merged(simulated, tmp_path, monkeypatch):
     assert len(seen) == 4 and len(set(seen)) == 2 and summary["scores"][0]["n_samples"] == 18
 
 
-def test_a_second_analysis_of_other_data_leaves_the_first_one_s_sources(estimates_study, tmp_path):
+@pytest.mark.parametrize(("first", "second"), [((), ("--name", "B")), (("--name", "A"), ())])
+def test_a_second_analysis_of_other_data_leaves_the_first_one_s_sources(
+    estimates_study, tmp_path, first, second
+):
     other, out = copy_study(estimates_study, tmp_path / "other"), tmp_path / "out"
-    classify(estimates_study, out, "--participant-label", "01")
-    classify(other, out, "--participant-label", "02", "--name", "B")
+    classify(estimates_study, out, "--participant-label", "01", *first)
+    classify(other, out, "--participant-label", "02", *second)
     links = json.loads((out / "dataset_description.json").read_text())["DatasetLinks"]
     for name, study in (("01", estimates_study), ("02", other)):
         link = sidecar(out, name, "predictions")["Sources"][0].split(":")[1]

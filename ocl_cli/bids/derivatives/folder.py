@@ -65,6 +65,11 @@ class Derivatives:
         links = read_record(self.root / "dataset_description.json").get("DatasetLinks")
         return links if isinstance(links, dict) else {}
 
+    @property
+    def has_named_analyses(self) -> bool:
+        """Whether a job with `--name` has left results."""
+        return any((self.root / "logs").glob("settings-*-*.json"))
+
     def held_out_model(self, participant: str) -> Path:
         """The folder of the model that was fitted on everybody but this participant."""
         return self.root / "models" / self._named("heldout") / f"without-{participant}"
