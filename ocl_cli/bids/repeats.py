@@ -31,7 +31,7 @@ def repeated_volumes(
     owners, sizes = dict[bytes, str](), Counter[str]()
     for (run, values, acquired), is_copy in zip(files, copies, strict=True):
         compared, repeats = values[:, voxels], defaultdict(list)
-        for row in np.flatnonzero(acquired):
+        for row in np.flatnonzero(acquired).tolist():
             name = _name(run, row)
             sizes[name] += 1
             if (owner := owners.setdefault(compared[row].tobytes(), name)) != name:

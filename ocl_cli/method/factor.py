@@ -18,6 +18,8 @@ EXACT_RANK = 2000
 SKETCH_RANK = 512
 PRECISE_RANK = 400
 """Up to this rank, summing the Gram matrix in double precision costs nothing worth saving."""
+FAINT = 1e-4
+"""An eigenvalue below this share of the largest needs double precision. Smoothed images have many."""
 RANK_TOLERANCE = 1e-6
 BAND_ROWS = 192
 
@@ -64,7 +66,15 @@ def factorise(data: Standardised) -> Factor:
     samples, voxels = len(data.row_scale), int(data.voxel_scale.count_nonzero())
     if min(samples, voxels) > EXACT_RANK:
         return _sketch(data, voxels)
-    precision = torch.float64 if min(samples, voxels) <= PRECISE_RANK else torch.float32
+    if min(samples, voxels) > PRECISE_RANK:
+        quick = _exact(data, voxels, torch.float32)
+        if quick.spectrum[-1] > FAINT * quick.spectrum[0]:
+            return quick
+    return _exact(data, voxels, torch.float64)
+
+
+def _exact(data: Standardised, voxels: int, precision: torch.dtype) -> Factor:
+    samples = len(data.row_scale)
     if voxels < samples:
         return Factor(data, *principal(data.dense()[:, data.voxel_scale > 0].to(precision)))
     gram = data.row_scale.new_zeros((samples, samples), dtype=precision)

@@ -30,7 +30,7 @@ class SimulatedGpu(TorchFunctionMode):
         kwargs, name = kwargs or {}, getattr(function, "__name__", "")
         if name == "__get__" and function.__self__.__name__ == "device" and self.holds(args[0]):
             return torch.device("cuda")
-        if name in ("__set__", "_parse_to"):
+        if name in ("__set__", "_parse_to", "device"):
             return function(*args, **kwargs)
         given = list(_leaves([*args, *kwargs.values()]))
         tensors = [one for one in given if isinstance(one, Tensor)]

@@ -50,6 +50,7 @@ def assert_alike(first, second):
     "mistake",
     [
         lambda there: there + torch.ones(3),
+        lambda there: torch.ones(3, device=torch.device("cuda")) + there.cpu(),
         lambda there: torch.ones(3)[there.long()],
         lambda there: there[1:].numpy(),
         lambda there: there.long() @ there.long(),

@@ -43,8 +43,8 @@ def test_faint_components_of_smooth_data_are_exact(rows, columns):
     found = factor_of(one, None, "cpu")
     values = np.linalg.svd(standardised(one).astype(float), compute_uv=False)[: len(found.spectrum)] ** 2
     assert values[-1] < 2e-6 * values[0]
-    np.testing.assert_allclose(found.spectrum, values, rtol=3e-3)
-    np.testing.assert_allclose(found.basis.T @ found.basis, np.eye(len(values)), atol=1e-2)
+    np.testing.assert_allclose(found.spectrum, values, rtol=1e-4)
+    np.testing.assert_allclose(found.basis.T @ found.basis, np.eye(len(values)), atol=1e-5)
 
 
 @given(shapes)
