@@ -1,5 +1,6 @@
 """The reference study for timing: 760 volumes of 19,742 voxels per participant, in a common space."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,18 @@ def write_participant(folder: Path, index: int, volumes: int) -> Path:
         maps = np.vstack([patterns, random.standard_normal((20, VOXELS))]).astype(np.float32)
         np.save(path, courses @ maps + random.standard_normal((volumes, VOXELS), np.float32))
     return path
+
+
+def smoothed(study: list[Labelled], folder: Path) -> list[Labelled]:
+    """The study with voxels so alike that it has to be factored in double precision."""
+    copies = []
+    for one in study:
+        values, path = np.asarray(one.participant.samples), folder / f"smoothed_{one.participant.name}.npy"
+        np.save(path, gaussian_filter1d(values, 3, axis=1) + 3 * values[:, :1])
+        copies.append(
+            Labelled(replace(one.participant, samples=StoredMatrix(path, values.shape)), one.labels)
+        )
+    return copies
 
 
 def reference_study(folder: Path, participants: int = PARTICIPANTS, volumes: int = VOLUMES) -> list[Labelled]:

@@ -23,7 +23,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.reference import reference_study
+from benchmarks.reference import reference_study, smoothed
 from ocl_cli.participant import Labelled
 from ocl_cli.settings.method import MethodSettings
 
@@ -87,6 +87,7 @@ def reference(folder: Path) -> None:
     srm = report("SRM, 50 features, 10 iterations: fit and embed", srm_fit_and_embed, study, peer)
     compare(report("OCL_zero: fit and embed", fit_and_embed, study), srm, "SRM")
     compare(report("fine-tuned: fit and embed", partial(fit_and_embed, iterations=None), study), srm, "SRM")
+    compare(report("OCL_zero, smoothed: fit and embed", fit_and_embed, smoothed(study, folder)), srm, "SRM")
     srm = report("SRM: leave one out", srm_leave_one_out, study, peer)
     compare(report("OCL_zero: leave one out", leave_one_out, study), srm, "SRM")
 
