@@ -55,6 +55,11 @@ def unpadded(value: str) -> str:
     return (value.lstrip("0") or "0") if value.isdecimal() else value
 
 
+def run_label(cell: str) -> str:
+    """A table's name for a run, the same for `run-02`, `02` and `2`."""
+    return unpadded(cell.removeprefix("run-"))
+
+
 def same_value(first: str, second: str, as_number: bool = True) -> bool:
     """Whether two values of an entity are equal, with or without regard to zero padding."""
     return first == second or (as_number and unpadded(first) == unpadded(second))

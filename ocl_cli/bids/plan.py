@@ -11,7 +11,7 @@ from ocl_cli.bids.calibration import Answer, answered_labels, calibration_runs
 from ocl_cli.bids.findings import Problems, Remarks
 from ocl_cli.bids.images import Series, open_series
 from ocl_cli.bids.labels import Vocabulary
-from ocl_cli.bids.names import natural, unpadded
+from ocl_cli.bids.names import natural, run_label
 from ocl_cli.bids.recording import Summary
 from ocl_cli.bids.regions import Region, find_region
 from ocl_cli.bids.runs import Run, RunReader
@@ -149,7 +149,7 @@ def _number_runs(
     entities: list[dict[str, str]] = []
     localisers: list[int] = []
     for run in runs:
-        parts = [unpadded(part.removeprefix("run-")) for part in run.parts or [""] * len(run)]
+        parts = [run_label(part) for part in run.parts or [""] * len(run)]
         number_of = {part: len(entities) + rank for rank, part in enumerate(sorted(set(parts), key=natural))}
         numbers += [number_of[part] for part in parts]
         own = run.scan.entities | {"sub": selection.name}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ocl_cli.bids.findings import Remarks
-from ocl_cli.bids.names import unpadded
+from ocl_cli.bids.names import run_label
 from ocl_cli.bids.runs import Run
 from ocl_cli.participant import Array
 
@@ -49,4 +49,4 @@ def repeated_volumes(
 def _name(run: Run, row: int) -> str:
     """The run that a volume belongs to. A file of estimates may hold several."""
     path = run.scan.file.path
-    return f"run {unpadded(run.parts[row].removeprefix('run-'))} of {path}" if run.parts else str(path)
+    return f"run {run_label(run.parts[row])} of {path}" if run.parts else str(path)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import entr, softmax
 
-from ocl_cli.method.model import Model
+from ocl_cli.method.model import Decoding, Model
 from ocl_cli.participant import UNKNOWN, Array, Labels, Participant
 
 DOUBT_LEFT = 0.1
@@ -12,13 +12,15 @@ REPEAT_DISCOUNT = 0.5
 """A further label from the same cluster is worth less, which spreads the questions out."""
 
 
-def suggest(model: Model, participant: Participant, known: Labels | None, count: int) -> tuple[Array, Array]:
+def suggest(
+    model: Model, participant: Participant, known: Labels | None, count: int, decoding: Decoding | None = None
+) -> tuple[Array, Array]:
     """The rows most worth labelling, best first, and for each roughly how many samples it settles.
 
     A typical member of a doubtfully named cluster settles that whole cluster, so such rows come first. Then
-    come the rows that lie between two clusters.
+    come the rows that lie between two clusters. A caller who has decoded the participant passes that on.
     """
-    decoding = model.decode(participant, known)
+    decoding = decoding or model.decode(participant, known)
     membership = softmax(model.sharpness * model.class_scores(decoding.embedding), axis=1)
     clusters, (second, first) = membership.argmax(1), np.sort(membership, axis=1)[:, -2:].T
     typicality = (1 - entr(membership).sum(1) / np.log(len(model.classes))).clip(0)

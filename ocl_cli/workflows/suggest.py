@@ -50,7 +50,7 @@ def suggest(
         decoding = model.decode(recording.participant, recording.known)
         result = Result(job.out, models.settings, recording, model, decoding, in_sample=False)
         result.log_notes()
-        rows, gains = ocl.suggest(model, recording.participant, recording.known, options.count)
+        rows, gains = ocl.suggest(model, recording.participant, recording.known, options.count, decoding)
         table = recording.questions(rows).assign(rank=range(1, len(rows) + 1), gain=gains)
         sidecar = result.sidecar(
             "Samples to label, best first. Fill in trial_type and give the table to --calibration-labels.",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ocl_cli import __version__
-from ocl_cli.atomic import to_json, write_text
+from ocl_cli.atomic import to_json, write_json, write_text
 from ocl_cli.bids.derivatives.records import check_settings, read_record
 from ocl_cli.bids.derivatives.tables import FORMAT_VERSION
 from ocl_cli.errors import OutputError
@@ -167,7 +167,7 @@ class Derivatives:
                 "SourceDatasets": [{"URL": url} for url in dict.fromkeys(links.values())],
             }
             if description != earlier:
-                write_text(path, to_json(description) + "\n")
+                write_json(path, description)
 
     def _add_ignored(self) -> None:
         path = self.root / ".bidsignore"

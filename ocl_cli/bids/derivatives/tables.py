@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from ocl_cli.atomic import atomic_path, to_json
+from ocl_cli.atomic import atomic_path, write_json
 from ocl_cli.bids.derivatives.records import read_record
 from ocl_cli.locks import locked
 
@@ -48,9 +48,7 @@ def _write_with_sidecar(path: Path, save: Callable[[Path], object], sidecar: Map
     description = sidecar_of(path)
     with locked(description), locked(path), atomic_path(path) as data:
         save(data)
-        with atomic_path(description) as text:
-            content = to_json({**sidecar, "Digest": _digest(data), "FormatVersion": FORMAT_VERSION})
-            text.write_text(content + "\n", encoding="utf-8", errors="backslashreplace")
+        write_json(description, {**sidecar, "Digest": _digest(data), "FormatVersion": FORMAT_VERSION})
     return path
 
 
