@@ -12,11 +12,11 @@ from itertools import pairwise
 
 import pandas as pd
 
-from ocl_cli.method.network import Encoder, Series, build_encoder, encode
-from ocl_cli.method.pretraining.plan import TEST
+from ocl_cli.method.encoder import Encoder, Series, build_encoder, encode
+from ocl_cli.pretraining.generators.evidence import class_evidence
+from ocl_cli.pretraining.generators.views import Draw
+from ocl_cli.pretraining.plan import TEST
 from ocl_cli.settings.network import NetworkSettings
-from ocl_cli.synthetic.evidence import class_evidence
-from ocl_cli.synthetic.views import Draw
 
 WIDTHS = (1.0, 2.0, 3.0, 4.5, 6.0, 9.0)
 ROWS = 768

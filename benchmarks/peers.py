@@ -24,7 +24,7 @@ from ocl_cli.evaluation.members import Member
 from ocl_cli.participant import Array
 from ocl_cli.settings.evaluation import TrialSettings
 from ocl_cli.settings.inputs import InputSettings
-from ocl_cli.workflows.evaluate_inputs import as_member
+from ocl_cli.workflows.support.evaluate_inputs import as_member
 
 TOLERANCE = 0.02
 SETS = {

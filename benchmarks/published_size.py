@@ -16,11 +16,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ocl_cli.method.network import Encoder, Series, build_encoder, encode
-from ocl_cli.method.network.positions import sinusoids
-from ocl_cli.method.network.qr import orthogonalise
-from ocl_cli.method.pretraining.objective import pretraining_loss
-from ocl_cli.method.pretraining.plan import TEST, Plan
+from ocl_cli.method.encoder import Encoder, Series, build_encoder, encode
+from ocl_cli.method.encoder.layers.positions import sinusoids
+from ocl_cli.method.encoder.layers.qr import orthogonalise
+from ocl_cli.pretraining.objective import pretraining_loss
+from ocl_cli.pretraining.plan import TEST, Plan
 from ocl_cli.settings.network import NetworkSettings
 from ocl_cli.settings.pretraining import PretrainingSettings
 

@@ -24,10 +24,10 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
 from sklearn.neighbors import NearestCentroid
 
 from ocl_cli.bids import open_study
-from ocl_cli.bids.images import open_series
-from ocl_cli.bids.masks import read_mask
-from ocl_cli.bids.names import parse_name
-from ocl_cli.bids.sampling import Sampler
+from ocl_cli.bids.query.names import parse_name
+from ocl_cli.imaging.images import open_series
+from ocl_cli.imaging.masks import read_mask
+from ocl_cli.imaging.sampling import Sampler
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.simulation import SimulationSettings
 from ocl_cli.synthetic.study import simulate_study

@@ -20,10 +20,10 @@ import pandas as pd
 from sklearn.utils.parallel import Parallel, delayed
 
 from ocl_cli.method import fit
-from ocl_cli.method.network import build_encoder
-from ocl_cli.method.pretraining.plan import Plan
-from ocl_cli.method.pretraining.separation import separation
+from ocl_cli.method.encoder import build_encoder
 from ocl_cli.participant import Labelled
+from ocl_cli.pretraining.plan import Plan
+from ocl_cli.pretraining.separation import separation
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.network import NetworkSettings
 from ocl_cli.settings.pretraining import PretrainingSettings

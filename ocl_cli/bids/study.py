@@ -7,18 +7,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ocl_cli.bids import loading
-from ocl_cli.bids.cache import FORMAT_VERSION, content_digest, digest
-from ocl_cli.bids.calibration import Answer, read_answers
-from ocl_cli.bids.consistency import Outline, check_together, outline
-from ocl_cli.bids.findings import Problems, Remarks, listed
-from ocl_cli.bids.layout import Dataset
-from ocl_cli.bids.names import natural
-from ocl_cli.bids.plan import Plan, make_plan
-from ocl_cli.bids.recording import Recording, Summary
-from ocl_cli.bids.selection import Selection, select
-from ocl_cli.bids.sites import SiteColumn, find_datasets
+from ocl_cli.bids.loading import reading as loading
+from ocl_cli.bids.loading.cache import FORMAT_VERSION, content_digest, digest
+from ocl_cli.bids.loading.consistency import Outline, check_together, outline
+from ocl_cli.bids.loading.plan import Plan, make_plan
+from ocl_cli.bids.loading.recording import Recording, Summary
+from ocl_cli.bids.metadata.calibration import Answer, read_answers
+from ocl_cli.bids.query.layout import Dataset
+from ocl_cli.bids.query.names import natural
+from ocl_cli.bids.query.selection import Selection, select
+from ocl_cli.bids.query.sites import SiteColumn, find_datasets
 from ocl_cli.errors import NoMatchError, UsageError
+from ocl_cli.findings import Problems, Remarks, listed
 from ocl_cli.settings.inputs import InputSettings
 
 _LOCATIONS = ("raw", "derivatives", "dataset", "mask", "bids_filter_file", "calibration_labels")

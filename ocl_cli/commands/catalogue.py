@@ -114,7 +114,7 @@ class Invocation:
 
 def _with_model_defaults(call: Invocation) -> dict[str, Any]:
     """The workflow's arguments, where a saved model supplies the settings that were not given."""
-    from ocl_cli.workflows.inheritance import inherited_settings
+    from ocl_cli.workflows.support.inheritance import inherited_settings
 
     step = f"{call.command.name} {call.level}"
     options = call.settings(ModelSettings)

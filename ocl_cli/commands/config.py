@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from ocl_cli.bids.text import read_text
+from ocl_cli.bids.metadata.text import read_text
 from ocl_cli.errors import UsageError
 from ocl_cli.settings.evaluation import grid_entries
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import stats
 
-from ocl_cli.bids.labels import stretches
+from ocl_cli.bids.metadata.labels import stretches
 from ocl_cli.evaluation.members import Member, seed_for
 from ocl_cli.evaluation.statistics import balanced_accuracy
 from ocl_cli.participant import Array, is_class

@@ -18,7 +18,7 @@ from ocl_cli.evaluation.search import search, testable
 from ocl_cli.evaluation.studies import StudyTrial, study_trials
 from ocl_cli.evaluation.trials import Trial
 from ocl_cli.method import check_training
-from ocl_cli.method.voxels import common_space
+from ocl_cli.method.preprocessing.voxels import common_space
 from ocl_cli.participant import classes_beyond
 from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
 

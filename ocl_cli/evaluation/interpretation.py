@@ -9,7 +9,7 @@ from ocl_cli.evaluation.baselines.within import own_decoder
 from ocl_cli.evaluation.members import Member
 from ocl_cli.evaluation.methods import obstacle
 from ocl_cli.evaluation.statistics import balanced_accuracy
-from ocl_cli.method.standardise import standardised
+from ocl_cli.method.preprocessing.standardise import standardised
 from ocl_cli.participant import Array, Participant
 from ocl_cli.settings.evaluation import TrialSettings
 

@@ -9,7 +9,7 @@ from ocl_cli.evaluation.methods import obstacle
 from ocl_cli.evaluation.runner import Cohort
 from ocl_cli.evaluation.trials import Trial
 from ocl_cli.evaluation.variations import Variation
-from ocl_cli.method.voxels import common_space, common_voxels
+from ocl_cli.method.preprocessing.voxels import common_space, common_voxels
 
 _FULL: dict[str, Any] = {"encoder": "ocl", "variant": "full"}
 ABLATIONS: dict[str, dict[str, Any]] = {

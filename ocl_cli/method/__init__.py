@@ -4,14 +4,14 @@ A participant is standardised and factored (`standardise`, `factor`), brought in
 (`anchor`), encoded (`network`) and classified (`classifier`, `doubt`). `fitting` makes a `model` of these.
 """
 
+from ocl_cli.method.decoding.confidence import planned_evidence
+from ocl_cli.method.decoding.suggestions import suggest
 from ocl_cli.method.devices import resolve_device
-from ocl_cli.method.doubt import planned_evidence
 from ocl_cli.method.fitting import check_training, fit, fit_by_site, refit_classifier
 from ocl_cli.method.merging import merge
 from ocl_cli.method.model import Decoding, Model
+from ocl_cli.method.preprocessing.voxels import rank_voxels
 from ocl_cli.method.storage import load_model, save_model
-from ocl_cli.method.suggesting import suggest
-from ocl_cli.method.voxels import rank_voxels
 
 __all__ = [
     "Decoding",

@@ -2,13 +2,15 @@
 
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ocl_cli.errors import UsageError
+from ocl_cli.errors import OclError, UsageError
 from ocl_cli.participant import Matrix
 
 WORKING_SHARE = 0.5
@@ -46,3 +48,15 @@ def resident(matrix: Matrix, device: str) -> Matrix | Tensor:
     free, total = torch.cuda.mem_get_info()
     has_room = free - 4 * math.prod(matrix.shape) >= WORKING_SHARE * total
     return as_floats(np.asarray(matrix), device) if has_room else matrix
+
+
+@contextmanager
+def enough_memory(work: str) -> Iterator[None]:
+    """Explain a full GPU."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise OclError(
+            f"The GPU ran out of memory while {work}.\n"
+            "Use --device cpu, a GPU with more free memory, or a smaller --size or --window."
+        ) from error

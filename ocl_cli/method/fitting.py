@@ -8,16 +8,17 @@ import torch
 
 from ocl_cli.errors import DataError
 from ocl_cli.limits import check_classes
-from ocl_cli.method import network
-from ocl_cli.method.anchor.fitting import block_seconds, fit_anchor
-from ocl_cli.method.anchor.kernel import repetition_time
-from ocl_cli.method.classifier import fit_classifier
+from ocl_cli.method import encoder as network
+from ocl_cli.method.alignment.anchor.fitting import block_seconds, fit_anchor
+from ocl_cli.method.alignment.anchor.kernel import repetition_time
+from ocl_cli.method.decoding.svm import fit_classifier
+from ocl_cli.method.devices import enough_memory
 from ocl_cli.method.model import KINDS, Model
-from ocl_cli.method.network.encoder import enough_memory
+from ocl_cli.method.preprocessing.voxels import check_selectable, common_space, common_voxels, rank_voxels
+from ocl_cli.method.recognition import fingerprints_of, guard_training
 from ocl_cli.method.sequences import series_of, voxel_values
 from ocl_cli.method.sketch import Sketch
 from ocl_cli.method.states import States
-from ocl_cli.method.voxels import check_selectable, common_space, common_voxels, rank_voxels
 from ocl_cli.method.weighting import fit_weights
 from ocl_cli.participant import Array, Labelled
 from ocl_cli.progress import Progress, silent
@@ -106,6 +107,7 @@ def _fit(
     training: Sequence[Labelled], settings: MethodSettings, device: str, progress: Progress, by_site: bool
 ) -> Model:
     check_training(training, settings)
+    training = guard_training(training, settings.init)
     states = States.of(training)
     if states.classes:
         training = [one for one in training if one.has_class.any()]
@@ -128,6 +130,7 @@ def _fit(
     seen = tuple(participant.name for participant in participants if states.classes)
     sites = tuple(sorted({participant.site for participant in participants if participant.site is not None}))
     model = Model(settings, states, participants[0].kind, space, voxels, seen, sites, anchor, start)
+    model = replace(model, fingerprints=fingerprints_of(training))
     if not states.classes:
         return model
 

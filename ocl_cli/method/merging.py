@@ -10,14 +10,15 @@ import torch
 from torch import Tensor
 
 from ocl_cli.errors import DataError
-from ocl_cli.method import network
-from ocl_cli.method.anchor.cues import COMMON_SPACE, SHARED_STIMULUS, Cue, Patterns
-from ocl_cli.method.anchor.geometry import Geometry
-from ocl_cli.method.anchor.group import Anchor
-from ocl_cli.method.anchor.views import Template, with_fixed_signs
-from ocl_cli.method.factor import principal
+from ocl_cli.method import encoder as network
+from ocl_cli.method.alignment.anchor.cues import COMMON_SPACE, SHARED_STIMULUS, Cue, Patterns
+from ocl_cli.method.alignment.anchor.geometry import Geometry
+from ocl_cli.method.alignment.anchor.group import Anchor
+from ocl_cli.method.alignment.anchor.views import Template, with_fixed_signs
 from ocl_cli.method.fitting import with_classifier
 from ocl_cli.method.model import KINDS, Model
+from ocl_cli.method.preprocessing.pca import principal
+from ocl_cli.method.recognition import guard_merging
 from ocl_cli.method.sketch import Sketch
 from ocl_cli.method.states import States
 from ocl_cli.participant import Array
@@ -52,6 +53,7 @@ def merge(models: Sequence[Model], progress: Progress = silent) -> Model:
         sites=tuple(sorted({site for model in models for site in model.sites})),
         anchor=None if models[0].anchor is None else _merge_anchors(models, shares, states, voxels),
         encoder=encoder,
+        fingerprints=guard_merging([model.fingerprints for model in models]),
     )
     random, series = torch.Generator().manual_seed(merged.settings.random_seed), []
     for done, model in enumerate(models, 1):

@@ -12,21 +12,21 @@ from scipy.special import softmax
 from torch import Tensor
 
 from ocl_cli.errors import DataError
-from ocl_cli.method import network
-from ocl_cli.method.anchor.brain import Brain
-from ocl_cli.method.anchor.cues import SHARED_STIMULUS
-from ocl_cli.method.anchor.group import Anchor
-from ocl_cli.method.anchor.placing import Placing
-from ocl_cli.method.classifier import Classifier
-from ocl_cli.method.devices import as_floats
-from ocl_cli.method.doubt import Doubt, assess, assess_published
-from ocl_cli.method.network.encoder import enough_memory
-from ocl_cli.method.network.storage import digest
+from ocl_cli.method import encoder as network
+from ocl_cli.method.alignment.anchor.brain import Brain
+from ocl_cli.method.alignment.anchor.cues import SHARED_STIMULUS
+from ocl_cli.method.alignment.anchor.group import Anchor
+from ocl_cli.method.alignment.anchor.placing import Placing
+from ocl_cli.method.decoding.confidence import Doubt, assess, assess_published
+from ocl_cli.method.decoding.svm import Classifier
+from ocl_cli.method.devices import as_floats, enough_memory
+from ocl_cli.method.encoder.storage import digest
+from ocl_cli.method.preprocessing.voxels import columns_of
+from ocl_cli.method.recognition import Fingerprint, guard_decoding
 from ocl_cli.method.records import NOT_STORED, flatten
 from ocl_cli.method.sequences import series_of, voxel_values
 from ocl_cli.method.sketch import Sketch
 from ocl_cli.method.states import States
-from ocl_cli.method.voxels import columns_of
 from ocl_cli.participant import Array, Labelled, Labels, Participant, classes_beyond, unknown_labels
 from ocl_cli.settings.method import MethodSettings
 
@@ -83,6 +83,8 @@ class Model:
     sketch: Sketch | None = None
     history: list[dict[str, float | None]] = field(default_factory=list)
     notes: tuple[str, ...] = ()
+    fingerprints: list[Fingerprint] = field(default_factory=list)
+    """By which the training participants are known again."""
     provenance: dict[str, Any] = field(default_factory=dict, metadata=NOT_STORED)
     """Whatever was saved along with the model."""
     training_set: tuple[Array, Array] | None = field(default=None, metadata=NOT_STORED, repr=False)
@@ -130,7 +132,7 @@ class Model:
         tensors = {f"encoder.{name}": weight for name, weight in self.encoder.state_dict().items()}
         description = flatten(self, tensors)
         # A setting that a later release adds must not change the digest of a stored model.
-        del description["settings"]
+        del description["settings"], description["fingerprints"]
         return hashlib.sha256(
             (json.dumps(description, sort_keys=True) + digest(tensors)).encode()
         ).hexdigest()
@@ -161,6 +163,7 @@ class Model:
 
     def decode(self, participant: Participant, known: Labels | None = None) -> Decoding:
         """Embed and classify. `known` holds the calibration labels, and `UNKNOWN` for all other samples."""
+        participant = guard_decoding(participant, known, self.fingerprints)
         with enough_memory(f"decoding sub-{participant.name}"):
             values, components, doubt = self._encoder_input(participant, known)
             encoded = (

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocl_cli.method import network
+from ocl_cli.method import encoder as network
 from ocl_cli.method.devices import as_floats
-from ocl_cli.method.standardise import standardise
-from ocl_cli.method.voxels import columns_of
+from ocl_cli.method.preprocessing.standardise import standardise
+from ocl_cli.method.preprocessing.voxels import columns_of
 from ocl_cli.participant import Array, Participant
 from ocl_cli.settings.network import NetworkSettings
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ocl_cli.method.factor import principal
-from ocl_cli.method.network import Series
+from ocl_cli.method.encoder import Series
+from ocl_cli.method.preprocessing.pca import principal
 
 NOISE_RANK = 32
 MOST_ROWS = 600

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from ocl_cli.atomic import atomic_path, write_json
 from ocl_cli.errors import DataError, MissingInputError
-from ocl_cli.method import network
+from ocl_cli.method import encoder as network
+from ocl_cli.method.encoder.storage import DESCRIPTION_FILE as ENCODER_FILE
 from ocl_cli.method.model import Model
-from ocl_cli.method.network.storage import DESCRIPTION_FILE as ENCODER_FILE
 from ocl_cli.method.records import flatten, restore
 
 FORMAT_VERSION = 1

@@ -6,15 +6,15 @@ from typing import Literal
 import numpy as np
 
 from ocl_cli.atomic import writing
-from ocl_cli.bids.cleaning import Cleaner, make_cleaner, scale_together
-from ocl_cli.bids.responses import assign_volumes, estimate_events, event_responses
-from ocl_cli.bids.stimulus import at_moments
-from ocl_cli.bids.timing import Timing
+from ocl_cli.bids.loading.stimulus import at_moments
+from ocl_cli.bids.metadata.timing import Timing
 from ocl_cli.errors import MissingInputError, UsageError
 from ocl_cli.limits import MAX_EVENTS
 from ocl_cli.participant import BACKGROUND, Array, Labelled, Participant, Stimulus
 from ocl_cli.progress import Progress, silent
 from ocl_cli.settings.simulation import SimulationSettings
+from ocl_cli.signal.cleaning import Cleaner, make_cleaner, scale_together
+from ocl_cli.signal.responses import assign_volumes, estimate_events, event_responses
 from ocl_cli.synthetic.study_brains import TEMPLATE, Brain, make_brain
 from ocl_cli.synthetic.study_files import FILM, MASKS, TASK, ParticipantWriter, write_top_level
 from ocl_cli.synthetic.study_runs import Bold, Design, estimates, film_bold, make_design, task_bold

@@ -9,7 +9,7 @@ from string import ascii_uppercase
 import numpy as np
 from nibabel.affines import apply_affine
 
-from ocl_cli.bids.grids import VolumeGrid
+from ocl_cli.imaging.grids import VolumeGrid
 from ocl_cli.participant import Array
 from ocl_cli.settings.simulation import SimulationSettings
 

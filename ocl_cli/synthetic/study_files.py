@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ocl_cli import __version__
-from ocl_cli.bids.confounds import MOTION
+from ocl_cli.bids.metadata.confounds import MOTION
 from ocl_cli.participant import Array
 from ocl_cli.settings.simulation import SimulationSettings
 from ocl_cli.synthetic.study_brains import Brain

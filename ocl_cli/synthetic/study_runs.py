@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import gaussian_filter, gaussian_filter1d
 
-from ocl_cli.bids.responses import event_responses
 from ocl_cli.participant import Array, Labels
 from ocl_cli.settings.simulation import SimulationSettings
+from ocl_cli.signal.responses import event_responses
 from ocl_cli.synthetic.study_brains import Brain, scanner
 
 BASELINE, NOISE_UNIT = 1000.0, 10.0

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ocl_cli.bids.derivatives import check_settings
-from ocl_cli.bids.findings import listed
 from ocl_cli.errors import UsageError
+from ocl_cli.findings import listed
 from ocl_cli.locks import locked
 from ocl_cli.method import Model
 from ocl_cli.progress import Progress, silent
@@ -15,8 +15,9 @@ from ocl_cli.settings.commands import AlignSettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
-from ocl_cli.workflows.analysis import Analysis
-from ocl_cli.workflows.models import (
+from ocl_cli.workflows.support.analysis import Analysis
+from ocl_cli.workflows.support.identity import is_in_sample
+from ocl_cli.workflows.support.models import (
     check_fit,
     describe_model,
     given_model,
@@ -26,9 +27,9 @@ from ocl_cli.workflows.models import (
     trained_on,
     warn_if_outdated,
 )
-from ocl_cli.workflows.outputs import Result, check_tables
-from ocl_cli.workflows.plan import plan
-from ocl_cli.workflows.provenance import is_in_sample, without_calibration
+from ocl_cli.workflows.support.outputs import Result, check_tables
+from ocl_cli.workflows.support.plan import plan
+from ocl_cli.workflows.support.provenance import without_calibration
 
 logger = logging.getLogger(__name__)
 

@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from ocl_cli.bids.findings import listed
 from ocl_cli.errors import DataError
+from ocl_cli.findings import listed
 from ocl_cli.method import Model
 from ocl_cli.progress import Progress, silent
 from ocl_cli.settings.commands import ClassifySettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
-from ocl_cli.workflows.analysis import Analysis
-from ocl_cli.workflows.held_out import held_out_models
-from ocl_cli.workflows.outputs import Result, check_tables
-from ocl_cli.workflows.provenance import is_in_sample, without_calibration
-from ocl_cli.workflows.scores import score, update_scores
+from ocl_cli.workflows.support.analysis import Analysis
+from ocl_cli.workflows.support.held_out import held_out_models
+from ocl_cli.workflows.support.identity import is_in_sample
+from ocl_cli.workflows.support.outputs import Result, check_tables
+from ocl_cli.workflows.support.provenance import without_calibration
+from ocl_cli.workflows.support.scores import score, update_scores
 
 logger = logging.getLogger(__name__)
 

@@ -24,12 +24,13 @@ from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
-from ocl_cli.workflows.evaluate_inputs import check_onsets, read_cohort, read_noise
-from ocl_cli.workflows.evaluate_outputs import write_outputs
-from ocl_cli.workflows.models import labelled_names
-from ocl_cli.workflows.outputs import open_outputs
-from ocl_cli.workflows.plan import plan
-from ocl_cli.workflows.provenance import check_start, recorded_settings, twin_warnings
+from ocl_cli.workflows.support.evaluate_inputs import check_onsets, read_cohort, read_noise
+from ocl_cli.workflows.support.evaluate_outputs import write_outputs
+from ocl_cli.workflows.support.identity import check_start, twin_warnings
+from ocl_cli.workflows.support.models import labelled_names
+from ocl_cli.workflows.support.outputs import open_outputs
+from ocl_cli.workflows.support.plan import plan
+from ocl_cli.workflows.support.provenance import recorded_settings
 
 logger = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from ocl_cli.errors import DataError, OclError, OutputError, UsageError
 from ocl_cli.locks import locked
 from ocl_cli.progress import Progress, silent
 from ocl_cli.settings.running import RunSettings
-from ocl_cli.workflows.inheritance import PREPARATION
-from ocl_cli.workflows.models import describe_model, open_model, trained_on
+from ocl_cli.workflows.support.inheritance import PREPARATION
+from ocl_cli.workflows.support.models import describe_model, open_model, trained_on
 
 logger = logging.getLogger(__name__)
 

@@ -14,13 +14,13 @@ from ocl_cli.atomic import atomic_path, write_text
 from ocl_cli.errors import DataError, OutputError
 from ocl_cli.locks import locked
 from ocl_cli.method import resolve_device
-from ocl_cli.method.network.encoder import enough_memory
-from ocl_cli.method.network.storage import DESCRIPTION_FILE, save_encoder
-from ocl_cli.method.pretraining.checkpoint import Checkpoint, read_checkpoint
-from ocl_cli.method.pretraining.loop import Pretraining
-from ocl_cli.method.pretraining.plan import Plan
-from ocl_cli.method.pretraining.processes import joined, process_count
-from ocl_cli.method.pretraining.separation import separation
+from ocl_cli.method.devices import enough_memory
+from ocl_cli.method.encoder.storage import DESCRIPTION_FILE, save_encoder
+from ocl_cli.pretraining.checkpoint import Checkpoint, read_checkpoint
+from ocl_cli.pretraining.loop import Pretraining
+from ocl_cli.pretraining.plan import Plan
+from ocl_cli.pretraining.processes import joined, process_count
+from ocl_cli.pretraining.separation import separation
 from ocl_cli.progress import Progress, silent
 from ocl_cli.settings.base import flag
 from ocl_cli.settings.network import NetworkSettings

@@ -14,10 +14,10 @@ from ocl_cli.settings.commands import SuggestSettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
-from ocl_cli.workflows.analysis import Analysis
-from ocl_cli.workflows.held_out import held_out_models
-from ocl_cli.workflows.outputs import Result, common_entities
-from ocl_cli.workflows.provenance import without_calibration
+from ocl_cli.workflows.support.analysis import Analysis
+from ocl_cli.workflows.support.held_out import held_out_models
+from ocl_cli.workflows.support.outputs import Result, common_entities
+from ocl_cli.workflows.support.provenance import without_calibration
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import nibabel as nib
 import numpy as np
 
 from ocl_cli.bids import open_study
-from ocl_cli.bids.confounds import MOTION
+from ocl_cli.bids.metadata.confounds import MOTION
 from ocl_cli.settings.inputs import InputSettings
 
 SHAPE = (4, 3, 2)

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocl_cli.bids.cleaning import make_cleaner
-from ocl_cli.bids.confounds import MOTION, read_confounds
+from ocl_cli.bids.metadata.confounds import MOTION, read_confounds
 from ocl_cli.errors import DataError, MissingInputError
 from ocl_cli.settings.inputs import InputSettings
+from ocl_cli.signal.cleaning import make_cleaner
 from tests.bids.builder import PIPELINE, SHAPE, noise
 
 STEM = "sub-01_task-x"

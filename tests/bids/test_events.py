@@ -8,12 +8,12 @@ from scipy.linalg import toeplitz
 from scipy.signal import lfilter
 
 from ocl_cli.bids import open_study
-from ocl_cli.bids.cleaning import make_cleaner
-from ocl_cli.bids.noise import noise_scale
-from ocl_cli.bids.responses import estimate_events, event_responses, least_squares_weights
 from ocl_cli.errors import DataError, NoMatchError
 from ocl_cli.participant import BACKGROUND, UNKNOWN
 from ocl_cli.settings.inputs import InputSettings
+from ocl_cli.signal.cleaning import make_cleaner
+from ocl_cli.signal.noise import noise_scale
+from ocl_cli.signal.responses import estimate_events, event_responses, least_squares_weights
 from tests.bids.builder import EVENTS, PIPELINE
 
 STEM = "sub-01_task-x"

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocl_cli.bids import images
-from ocl_cli.bids.grids import VolumeGrid
-from ocl_cli.bids.images import open_series
-from ocl_cli.bids.names import parse_name
-from ocl_cli.bids.sampling import Sampler, lattice
+from ocl_cli.bids.query.names import parse_name
 from ocl_cli.errors import DataError, MissingInputError
+from ocl_cli.imaging import images
+from ocl_cli.imaging.grids import VolumeGrid
+from ocl_cli.imaging.images import open_series
+from ocl_cli.imaging.sampling import Sampler, lattice
 from tests.bids.builder import AFFINE, SHAPE, columns, noise
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from ocl_cli import limits
-from ocl_cli.bids.grids import SurfaceGrid, images
 from ocl_cli.errors import DataError, MissingInputError, UsageError
+from ocl_cli.imaging.grids import SurfaceGrid, images
 from tests.bids.builder import PIPELINE, SHAPE, noise
 
 LEFT, RIGHT = "CortexLeft", "CortexRight"

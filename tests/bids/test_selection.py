@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from ocl_cli.bids import open_study
-from ocl_cli.bids.names import parse_name
+from ocl_cli.bids.query.names import parse_name
 from ocl_cli.errors import DataError, MissingInputError, NoMatchError, NotBidsError, UsageError
 from ocl_cli.settings.inputs import InputSettings
 from tests.bids.builder import PIPELINE, SHAPE, noise
@@ -150,7 +150,7 @@ def test_filter_files(tree, query, runs):
 def test_filters_work_for_a_user_without_a_home(tree):
     code = (
         "import os, pathlib, pwd, sys; os.environ.pop('HOME', None); pwd.getpwuid = {}.__getitem__;"
-        "from ocl_cli.bids.filters import read_filters;"
+        "from ocl_cli.bids.query.filters import read_filters;"
         "print(read_filters(pathlib.Path(sys.argv[1]))['bold'])"
     )
     path = tree.json("code/filter.json", {"bold": {"session": "a"}})

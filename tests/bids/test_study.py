@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 from ocl_cli import limits
-from ocl_cli.bids import cache, images, open_study
+from ocl_cli.bids import open_study
+from ocl_cli.bids.loading import cache
 from ocl_cli.errors import DataError, MissingInputError, NoMatchError, UsageError
+from ocl_cli.imaging import images
 from ocl_cli.participant import BACKGROUND, UNKNOWN, StoredMatrix
 from ocl_cli.settings.inputs import InputSettings
 from tests.bids.builder import PIPELINE, SHAPE, Tree, columns, noise

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocl_cli.bids import text
-from ocl_cli.bids.tables import read_table
-from ocl_cli.bids.text import read_json
+from ocl_cli.bids.metadata import text
+from ocl_cli.bids.metadata.tables import read_table
+from ocl_cli.bids.metadata.text import read_json
 from ocl_cli.errors import DataError, MissingInputError
 
 HEADER = ("onset", "duration", "trial_type")
@@ -138,5 +138,6 @@ def test_an_unlocked_annex_pointer_is_a_missing_input(write):
 
 
 def test_text_and_limits_import_nothing_heavy():
-    code = "import sys, ocl_cli.bids.text, ocl_cli.settings.simulation; sys.exit('numpy' in sys.modules)"
+    modules = "ocl_cli.bids.metadata.text, ocl_cli.settings.simulation"
+    code = f"import sys, {modules}; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

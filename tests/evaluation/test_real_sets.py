@@ -5,7 +5,7 @@ from ocl_cli.evaluation.baselines.across import SharedResponse
 from ocl_cli.evaluation.interpretation import onset_scores
 from ocl_cli.settings.evaluation import TrialSettings
 from ocl_cli.settings.inputs import InputSettings
-from ocl_cli.workflows.evaluate_inputs import as_member
+from ocl_cli.workflows.support.evaluate_inputs import as_member
 
 
 def members(folder, **settings):

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.svm import NuSVC
 
-from ocl_cli.method import classifier
-from ocl_cli.method.classifier import feasible_nu, fit_classifier
+from ocl_cli.method.decoding import svm as classifier
+from ocl_cli.method.decoding.svm import feasible_nu, fit_classifier
 from ocl_cli.settings.method import MethodSettings
 
 

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from benchmarks import gpu as benchmark
-from ocl_cli.method import factor, fit, load_model, merge, save_model, suggest
-from ocl_cli.method.anchor import kernel
+from ocl_cli.method import fit, load_model, merge, save_model, suggest
+from ocl_cli.method.alignment.anchor import kernel
+from ocl_cli.method.preprocessing import pca as factor
 from ocl_cli.participant import UNKNOWN
 from ocl_cli.settings.method import MethodSettings
 from tests.method.simulated_gpu import SimulatedGpu

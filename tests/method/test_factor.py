@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
 from ocl_cli.errors import DataError
-from ocl_cli.method import factor
-from ocl_cli.method.factor import Whitened, factor_of
-from ocl_cli.method.standardise import standardise, standardised
+from ocl_cli.method.preprocessing import pca as factor
+from ocl_cli.method.preprocessing.pca import Whitened, factor_of
+from ocl_cli.method.preprocessing.standardise import standardise, standardised
 from ocl_cli.participant import Participant, StoredMatrix
 
 

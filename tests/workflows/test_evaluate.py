@@ -7,7 +7,7 @@ import pytest
 
 from ocl_cli.evaluation import runner, trials
 from ocl_cli.evaluation.baselines.across import Voxels
-from ocl_cli.workflows import evaluate_outputs
+from ocl_cli.workflows.support import evaluate_outputs
 from tests.cli import QUICK, change_labels, contents, copy_study, refuse, run, succeed, table
 
 BARE = {"search": "off", "controls": "none", "baselines": "none", "nprocs": 1}

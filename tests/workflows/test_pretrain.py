@@ -12,11 +12,11 @@ import torch
 from safetensors.torch import save_file
 
 from ocl_cli.errors import DataError, InputOutputError, OutputError, UsageError
-from ocl_cli.method.network import build_encoder
-from ocl_cli.method.pretraining.checkpoint import read_checkpoint
-from ocl_cli.method.pretraining.loop import InterruptionError, Pretraining
-from ocl_cli.method.pretraining.plan import TRAINING, Plan
-from ocl_cli.method.pretraining.processes import Processes
+from ocl_cli.method.encoder import build_encoder
+from ocl_cli.pretraining.checkpoint import read_checkpoint
+from ocl_cli.pretraining.loop import InterruptionError, Pretraining
+from ocl_cli.pretraining.plan import TRAINING, Plan
+from ocl_cli.pretraining.processes import Processes
 from ocl_cli.progress import silent
 from ocl_cli.settings.network import NetworkSettings
 from ocl_cli.settings.pretraining import PretrainingSettings

@@ -10,7 +10,7 @@ from sklearn.svm import NuSVC
 from ocl_cli.errors import DataError
 from ocl_cli.evaluation.baselines import templates
 from ocl_cli.evaluation.baselines.svm import MOST_SAMPLES, fit_svm, responses
-from ocl_cli.method.voxels import columns_of, common_space, common_voxels, rank_voxels
+from ocl_cli.method.preprocessing.voxels import columns_of, common_space, common_voxels, rank_voxels
 from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, Participant
 from ocl_cli.settings.evaluation import TrialSettings
 

@@ -7,8 +7,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import NuSVC
 
 from ocl_cli.errors import DataError
-from ocl_cli.method.classifier import feasible_nu
-from ocl_cli.method.standardise import standardised
+from ocl_cli.method.decoding.svm import feasible_nu
+from ocl_cli.method.preprocessing.standardise import standardised
 from ocl_cli.participant import Array, Participant
 
 MOST_SAMPLES = 6000

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ocl_cli.evaluation.baselines.svm import MOST_SAMPLES, fit_svm, responses
-from ocl_cli.method.factor import Whitened, factorise
-from ocl_cli.method.standardise import standardise
+from ocl_cli.method.preprocessing.pca import Whitened, factorise
+from ocl_cli.method.preprocessing.standardise import standardise
 from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, Participant, is_class
 
 _ROUNDS = 20

@@ -6,12 +6,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocl_cli.method.anchor import kernel as kernels
-from ocl_cli.method.anchor.geometry import Geometry
-from ocl_cli.method.anchor.kernel import CrossRunKernel
-from ocl_cli.method.anchor.naming import Naming
-from ocl_cli.method.anchor.proportions import Proportions
-from ocl_cli.method.anchor.search import Search
+from ocl_cli.method.alignment.anchor import kernel as kernels
+from ocl_cli.method.alignment.anchor.geometry import Geometry
+from ocl_cli.method.alignment.anchor.kernel import CrossRunKernel
+from ocl_cli.method.alignment.anchor.naming import Naming
+from ocl_cli.method.alignment.anchor.proportions import Proportions
+from ocl_cli.method.alignment.anchor.search import Search
 from ocl_cli.participant import Participant
 
 seeds = st.integers(0, 999)

@@ -1,0 +1,1 @@
+"""From a participant's files to their samples."""

@@ -1,0 +1,100 @@
+"""What reading one participant gives."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from ocl_cli.bids.metadata.labels import stretches
+from ocl_cli.imaging.grids import Grid
+from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, Participant, is_class
+
+
+@dataclass(frozen=True, eq=False)
+class RunFile:
+    """One input image (or pair of hemispheres), and the samples that came from it."""
+
+    entities: dict[str, str]
+    """In the order and spelling of the file's name, such as {"sub": "01", "task": "x", "run": "1"}."""
+    sources: tuple[Path, ...]
+    """The image first, then the tables and masks that were read with it."""
+    rows: slice
+    table: pd.DataFrame
+    """One row per sample: trial_type (n/a where it is no class), onset and duration, copied columns."""
+    repetition_time: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """One participant's samples, with the labels and the way back to the files."""
+
+    participant: Participant
+    labels: Labels
+    calibration: Array
+    """(T,) True for samples whose labels may be used when the participant is held out."""
+    known: Labels | None
+    """Labels of the calibration samples and `UNKNOWN` elsewhere; None where there is not one."""
+    events: Array
+    """(T,) the event that each sample belongs to, numbered over all runs; -1 for none."""
+    files: tuple[RunFile, ...]
+    grid: Grid
+
+    @property
+    def labelled(self) -> Labelled:
+        """The participant as training data."""
+        return Labelled(self.participant, self.labels)
+
+    @property
+    def scored(self) -> Array:
+        """(T,) True for usable samples of a class, but for those that calibration gives away.
+
+        An answer gives away its event and, as noise is shared over time, the rest of a block of its class.
+        """
+        revealed = np.isin(self.events, self.events[self.calibration]) & (self.events >= 0)
+        if self.participant.kind != "estimates":
+            blocks = stretches(self.labels, self.participant.runs)
+            revealed |= np.isin(blocks, blocks[self.calibration])
+        return self.participant.usable & is_class(self.labels) & ~self.calibration & ~revealed
+
+    def questions(self, rows: Array) -> pd.DataFrame:
+        """A table that names these samples. With trial_type filled in, `--calibration-labels` reads it."""
+        records = []
+        for row in rows:
+            file = next(file for file in self.files if file.rows.start <= row < file.rows.stop)
+            position = int(row) - file.rows.start
+            timing = {
+                name: file.table[name].iloc[position] for name in ("onset", "duration") if name in file.table
+            }
+            where = {"participant_id": f"sub-{self.participant.name}", "file": file.sources[0].name}
+            records.append({**where, "row": position + 1, **timing, "trial_type": UNKNOWN})
+        return pd.DataFrame(
+            records, columns=None if records else ["participant_id", "file", "row", "trial_type"]
+        )
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What headers, masks and tables say about a participant, before any voxel is read."""
+
+    name: str
+    kind: Literal["volumes", "events", "estimates"]
+    runs: int
+    volumes: int
+    samples: int
+    voxels: int
+    """At most: those that turn out to be constant are dropped on reading."""
+    classes: dict[str, int]
+    """Usable samples of each class."""
+    space: str | None
+    shared_volumes: int
+    """Volumes of the shared task; 0 without one."""
+    calibration_samples: int
+    """Samples whose class may be used when the participant is held out."""
+    site: str | None
+
+    @property
+    def has_shared(self) -> bool:
+        """Whether the participant has the shared task."""
+        return self.shared_volumes > 0

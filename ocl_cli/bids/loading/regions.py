@@ -1,0 +1,165 @@
+"""Which voxels of a participant are read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ocl_cli.bids.query.names import parse_name
+from ocl_cli.bids.query.scans import Scan
+from ocl_cli.bids.query.selection import Selection
+from ocl_cli.errors import DataError, UsageError
+from ocl_cli.findings import Problems, Remarks
+from ocl_cli.imaging.grids import Grid, VolumeGrid
+from ocl_cli.imaging.images import Series
+from ocl_cli.imaging.masks import Mask, read_mask
+from ocl_cli.imaging.sampling import Sampler, lattice
+from ocl_cli.limits import MAX_VOXELS
+from ocl_cli.participant import Array
+from ocl_cli.settings.inputs import InputSettings
+
+_GLANCE_ABOVE = 100_000
+_GLANCE_VOLUMES = 8
+_MOST_LATTICE_POINTS = 100 * MAX_VOXELS
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """Columns as places on a grid."""
+
+    grid: Grid
+    voxels: Array
+    """Rising flat indices."""
+    sources: tuple[Path, ...]
+    space: str | None
+    """The space and the grid, where columns correspond between participants."""
+
+
+def find_region(
+    selection: Selection,
+    series: dict[Scan, Series],
+    site: str | None,
+    inputs: InputSettings,
+    remarks: Remarks,
+) -> Region:
+    """The mask that was given, else the brain masks' intersection, else the whole field of view."""
+    first = selection.main[0]
+    grid = _common_grid(first, series, inputs, remarks)
+    if inputs.mask is not None:
+        paths = _mask_paths(inputs.mask, selection, site)
+        mask = read_mask(paths, with_names=not all(map(str.isdecimal, inputs.mask_label)))
+        mask.select(inputs.mask_label, inputs.mask_threshold, remarks)
+        voxels = np.flatnonzero(mask.on(grid))
+        _report_overlap(mask, len(voxels), first, series[first].grid, remarks)
+        sources = tuple(paths.values())
+    else:
+        sources = tuple(dict.fromkeys(path for scan in series if (path := _brain_mask(selection, scan))))
+        voxels = _intersection(sources, grid, remarks) if sources else _field_of_view(series[first], grid)
+    has_own_mask = "{subject}" in str(inputs.mask)
+    if first.is_native and inputs.mask and not has_own_mask and inputs.common_space != "yes":
+        remarks.warn(
+            f"One mask, {inputs.mask}, serves all brains in native space. "
+            "For one each, put {subject} in its path."
+        )
+    is_common = inputs.common_space == "yes" if inputs.common_space else not (first.is_native or has_own_mask)
+    return Region(grid, voxels, sources, f"{first.choice(['cohort'])} {grid.name}" if is_common else None)
+
+
+def _common_grid(first: Scan, series: dict[Scan, Series], inputs: InputSettings, remarks: Remarks) -> Grid:
+    grid = series[first].grid
+    if not isinstance(grid, VolumeGrid) and (inputs.resample or inputs.smooth):
+        raise UsageError("--resample and --smooth are for volumes. Process surfaces with wb_command first.")
+    for scan, other in series.items():
+        if grid.matches(other.grid):
+            continue
+        differ = (
+            f"{scan.file.path} has another grid ({other.grid.name}) than {first.file.path.name} ({grid.name})"
+        )
+        if not (isinstance(grid, VolumeGrid) and isinstance(other.grid, VolumeGrid)) or grid.shape[1:] == (
+            1,
+            1,
+        ):
+            raise DataError(f"{differ}. One participant's runs must have the same columns.")
+        if "space" not in scan.entities and grid.shape != other.grid.shape:
+            raise DataError(f"{differ}, and no space that they share. Use a --space such as T1w.")
+        remarks.warn(f"{differ}, and is interpolated.", topic=f"grids of {first.file.path}")
+    if isinstance(grid, VolumeGrid) and inputs.resample:
+        grid = lattice(grid, inputs.resample, first.space)
+        if grid.size > _MOST_LATTICE_POINTS:
+            raise DataError(
+                f"--resample {inputs.resample:g} gives a grid of {grid.size:,} voxels. Choose larger ones."
+            )
+    return grid
+
+
+def _mask_paths(pattern: Path, selection: Selection, site: str | None) -> dict[str | None, Path]:
+    text = str(pattern.expanduser().absolute())
+    if "{site}" in text and site is None:
+        raise UsageError("--mask holds {site}, but there are no sites. Add --site-column or --dataset.")
+    text = text.replace("{site}", site or "")
+    paths: dict[str | None, Path] = {}
+    for side in ("L", "R") if "{hemi}" in text else (None,):
+        sided = text.replace("{hemi}", side or "")
+        options = [
+            Path(sided.replace("{subject}", name)) for name in (selection.label, f"sub-{selection.label}")
+        ]
+        paths[side] = next((path for path in options if path.is_symlink() or path.exists()), options[0])
+    return paths
+
+
+def _report_overlap(mask: Mask, voxels: int, scan: Scan, grid: Grid, remarks: Remarks) -> None:
+    share = mask.share_inside(grid)
+    if not voxels or not share:
+        cause = "is smaller than a voxel of" if share else "does not overlap"
+        raise DataError(
+            f"The mask {mask.path} {cause} {scan.file.path} ({share:.0%} of it lies in the field of view). "
+            f"Give a {scan.format} mask in that image's space, {scan.space}."
+        )
+    overlap = f"{share:.0%} of the mask {mask.path} overlaps the data's field of view: {voxels:,} voxels."
+    (remarks.warn if share < 0.9 else remarks.note)(overlap)
+    named = parse_name(mask.path)
+    space = named and named.entities.get("space", named.entities.get("tpl"))
+    if space and space != scan.space:
+        remarks.warn(f"The mask {mask.path} is named for space {space}, but the data are in {scan.space}.")
+
+
+def _brain_mask(selection: Selection, scan: Scan) -> Path | None:
+    if scan.format != "NIfTI":
+        return None
+    entities = scan.entities | {"desc": "brain"}
+    found = selection.dataset.inherited(scan.root, scan.folder, entities, "mask", (".nii.gz", ".nii"))
+    found = [
+        file
+        for file in found
+        if "desc" in file.entities and file.entities.get("space", "native") == scan.space
+    ]
+    return found[-1].path if found else None
+
+
+def _intersection(paths: Sequence[Path], grid: Grid, remarks: Remarks) -> Array:
+    inside, problems = np.ones(grid.size, dtype=bool), Problems()
+    for path in paths:
+        with problems.gather():
+            mask = read_mask({None: path})
+            mask.select((), 0.5, remarks)
+            inside &= mask.on(grid)
+    problems.raise_any()
+    if not inside.any():
+        raise DataError(
+            f"The brain masks beside {paths[0]} have no voxel in common. Check them, or give --mask."
+        )
+    return np.flatnonzero(inside)
+
+
+def _field_of_view(series: Series, grid: Grid) -> Array:
+    """Every voxel. In a large volume, most of which is empty, only those with a value early in the run."""
+    source = series.grid
+    if not isinstance(source, VolumeGrid):
+        return np.arange(grid.size)
+    filled = np.ones(source.size, dtype=bool)
+    if source.size > _GLANCE_ABOVE:
+        start = series.read(Sampler(source, source, np.arange(source.size)), _GLANCE_VOLUMES)
+        seen = (np.isfinite(start) & (start != 0)).any(axis=0)
+        filled = seen if seen.any() else filled
+    return np.flatnonzero(Mask(Path(), {"volume": filled}, grid=source).on(grid))

@@ -1,0 +1,1 @@
+"""Sidecars and tables: timing, events, labels and confounds."""

@@ -1,0 +1,1 @@
+"""Finding the selected participants' files."""

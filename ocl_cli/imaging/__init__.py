@@ -1,0 +1,1 @@
+"""Image readers, grids, masks and resampling."""

@@ -1,0 +1,1 @@
+"""Aligners bring participants into one frame."""

@@ -1,0 +1,111 @@
+"""Which cluster is which class.
+
+A naming is a permutation. Its log-likelihood is  sum(similarity * geometry) / 2 + trace(affinity)  with
+the clusters in that order: how well their similarities match the group's, plus what cues and known labels
+say of each cluster.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from ocl_cli.method.alignment.anchor.kernel import CrossRunKernel
+
+RANDOM_NAMINGS = 128
+MISPLACED = 0.03
+"""The least chance that a labelled sample lies in another class's cluster."""
+TAIL_FREEDOM = 8
+"""Geometries vary by a Student distribution: an atypical participant's says less about names."""
+
+
+def contrasts(table: Tensor) -> Tensor:
+    """table[a, a] + table[b, b] - table[a, b] - table[b, a] for every pair, in tables (..., k, k)."""
+    diagonal = table.diagonal(dim1=-2, dim2=-1)
+    return diagonal[..., :, None] + diagonal[..., None, :] - table - table.mT
+
+
+@dataclass(frozen=True)
+class Naming:
+    """The evidence for naming each of B clusterings."""
+
+    similarity: Tensor
+    """(B, k, k) between clusters, divided by the variance that the geometry has between people."""
+    affinity: Tensor
+    """(B, k, k) the log-likelihood that a cluster (row) is a state (column)."""
+    geometry: Tensor
+    """(k, k) the group's."""
+
+    def best(self) -> Tensor:
+        """(B, k) the cluster for each state, after swapping pairs for as long as that gains."""
+        count, states = self.affinity.shape[:2]
+        order = torch.arange(states, device=self.geometry.device).repeat(count, 1)
+        batch = torch.arange(count, device=order.device)
+        for _ in range(2 * states):
+            gain, pair = self._reordered(order)._swap_gains().flatten(1).max(1)
+            if gain.max() < 1e-4:
+                break
+            pair = pair * (gain >= 1e-4)
+            first, second = pair // states, pair % states
+            order[batch, first], order[batch, second] = order[batch, second], order[batch, first]
+        return order
+
+    def posterior(self, random: torch.Generator) -> tuple[Tensor, Tensor]:
+        """For one clustering: its best order (k,), and (k, k) the chance that what it calls a is b.
+
+        The sum runs over the optima that random namings lead to, and over each one's single swaps.
+        """
+        states, device = len(self.geometry), self.geometry.device
+        count = max(2, min(RANDOM_NAMINGS, 200_000 // states**2))
+        starts = torch.rand(count, states, generator=random).argsort(1).to(device)
+        starts[0] = torch.arange(states, device=device)
+        many = Naming(
+            self.similarity.expand(count, -1, -1), self.affinity.expand(count, -1, -1), self.geometry
+        )
+        ends = starts.gather(1, many._reordered(starts).best())
+        # On a tie the present naming stays: it comes first, and rounding must not displace it.
+        best = ends[(many._reordered(ends)._scores() + 1e-3 * (starts == starts[0]).all(1)).argmax()]
+
+        orders = ends.unique(dim=0)
+        optima = many._reordered(orders)
+        nearby = optima._swap_gains().softmax(2)
+        chances = torch.einsum("o,osc,ost->ct", optima._scores().softmax(0), one_hot(orders).float(), nearby)
+        return best, chances[best]
+
+    def _reordered(self, order: Tensor) -> "Naming":
+        batch = torch.arange(len(order), device=order.device)[:, None]
+        similarity = self.similarity[batch[..., None], order[:, :, None], order[:, None, :]]
+        return Naming(similarity, self.affinity[batch, order], self.geometry)
+
+    def _scores(self) -> Tensor:
+        return (self.similarity * self.geometry).sum((1, 2)) / 2 + self.affinity.diagonal(0, 1, 2).sum(1)
+
+    def _swap_gains(self) -> Tensor:
+        """(B, k, k) the change of the log-likelihood if two clusters exchange their names."""
+        linear = contrasts(self.similarity @ self.geometry + self.affinity)
+        return contrasts(self.similarity) * contrasts(self.geometry) / 2 - linear
+
+
+@dataclass(frozen=True)
+class Namer:
+    """What one participant's clusters are named by."""
+
+    kernel: CrossRunKernel
+    geometry: Tensor
+    """(k, k) the group's, in that kernel."""
+    variation: float
+    """The variance of a new participant's geometry about the group's."""
+    cues: Tensor
+    """(k, n) weighted so that their mean over a cluster is its log-likelihood for each name."""
+
+    def evidence(self, labels: Tensor, known: Tensor) -> Naming:
+        """For clusterings (B, k, n), and given labels (k, n) that are zero where there are none."""
+        states = len(self.geometry)
+        similarity = self.kernel.times(labels) @ labels.mT / self.kernel.pair_counts(labels).clamp_min(1)
+        misfit = (similarity - self.geometry).square().mean((1, 2), keepdim=True)
+        freedom = states * (states - 1) / 2
+        variation = (TAIL_FREEDOM * self.variation + freedom * misfit) / (TAIL_FREEDOM + freedom)
+        affinity = labels @ self.cues.T / labels.sum(2, keepdim=True).clamp_min(1)
+        affinity += (labels + MISPLACED / states).log() @ known.T
+        return Naming(similarity / variation, affinity, self.geometry)

@@ -1,0 +1,1 @@
+"""From embeddings to classes, confidence and suggested labels."""

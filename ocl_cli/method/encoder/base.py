@@ -1,0 +1,61 @@
+"""What all encoders share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from ocl_cli.method.devices import enough_memory
+from ocl_cli.method.encoder.architecture import Architecture
+from ocl_cli.method.encoder.series import Series
+
+
+class Encoder(nn.Module):
+    """Maps a batch of series to embeddings (B, T, d)."""
+
+    reads_stored_order = False
+    """Whether the order in which rows are stored matters. If not, `forward` expects the canonical order."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.start = ""
+        """A digest of the weights that fitting began with: only encoders that share it can be averaged."""
+        self.pretrained = False
+        self.saves_memory = False
+        """Whether the backward pass recomputes each layer's activations instead of keeping them."""
+        self.register_buffer("_placement", torch.empty(0), persistent=False)
+
+    @property
+    def device(self) -> torch.device:
+        """Where the encoder computes, even if it has no weights."""
+        return self.get_buffer("_placement").device
+
+    def note_design(self, training: Sequence[Series]) -> "Encoder":
+        """The encoder for a study with these labelled series. This one is left as it is."""
+        return self
+
+    def changes_nothing(self, series: Series) -> bool:
+        """Whether the output is known to equal the input, so that computing it can be skipped."""
+        return False
+
+    def run_layer(self, layer: nn.Module, *inputs: Any) -> Any:
+        """Call one layer, honouring `saves_memory`."""
+        if self.saves_memory and torch.is_grad_enabled():
+            return checkpoint(layer, *inputs, use_reentrant=False)
+        return layer(*inputs)
+
+
+@torch.no_grad()
+def encode(encoder: Encoder, series: Series) -> Tensor:
+    """One participant's embeddings (T, d), in the order of their rows and on their device."""
+    if encoder.changes_nothing(series):
+        return series.values.float()
+    with enough_memory(f"encoding {len(series):,} samples"):
+        placed = series.to(encoder.device)
+        if encoder.reads_stored_order:
+            return encoder(placed[None])[0].to(series.values.device)
+        order = placed.canonical_order()
+        return encoder(placed[order][None])[0][order.argsort()].to(series.values.device)

@@ -1,0 +1,1 @@
+"""The four parts of an OCL layer: QR, the hash of R, positions and attention."""

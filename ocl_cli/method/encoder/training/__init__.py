@@ -1,0 +1,1 @@
+"""Fitting an encoder to labelled participants."""

@@ -1,0 +1,95 @@
+"""The contrastive loss, and the naming loss that the anchored encoder adds to it."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, softplus
+from torch.utils.checkpoint import checkpoint
+
+from ocl_cli.method.encoder.series import NO_LABEL, usable_mean
+from ocl_cli.settings.network import NetworkSettings
+
+BLOCK_ROWS = 2048
+"""Longer series are summed in blocks of this many rows, so that no T x T matrix is held."""
+CONTRAST_WEIGHT = 0.1
+"""The contrastive loss's weight beside the naming loss."""
+REST_WEIGHT = 0.25
+_EXCLUDED = -1e30
+
+
+class Embedded(NamedTuple):
+    """Embeddings (..., T, d) with their class indices (..., T)."""
+
+    vectors: Tensor
+    classes: Tensor
+
+
+def contrastive_loss(own: Embedded, settings: NetworkSettings, others: Embedded | None = None) -> Tensor:
+    """The published loss, averaged over any batch axis. With s_ij = z_i . z_j / tau:
+
+        - mean_i log( sum_{j != i, y_j = y_i} exp(s_ij) / sum_k exp(s_ik) )
+        + lambda mean_ij [y_j != y_i] log(1 + exp(s_ij - mu))
+
+    Unlabelled rows take no part, and the first mean skips rows that are alone in their class. The anchored
+    preset takes unit vectors, and lets j and k run over `others`, from other participants, as well.
+    """
+    keys = own if others is None else join([own, others])
+    if settings.preset == "anchored":
+        own, keys = (Embedded(normalize(part.vectors, dim=-1), part.classes) for part in (own, keys))
+    starts = range(0, max(own.classes.shape[-1], 1), BLOCK_ROWS)
+    if len(starts) > 1 and own.vectors.requires_grad:
+        blocks = [checkpoint(_block_sums, own, keys, at, settings, use_reentrant=False) for at in starts]
+    else:
+        blocks = [_block_sums(own, keys, at, settings) for at in starts]
+    attraction, anchors, repulsion, pairs = torch.stack(blocks).sum(0)
+    return (
+        attraction / anchors.clamp_min(1) + settings.negative_weight * repulsion / pairs.clamp_min(1)
+    ).mean()
+
+
+def join(parts: list[Embedded]) -> Embedded:
+    """All the parts' rows, one after another."""
+    vectors, classes = zip(*parts, strict=True)
+    return Embedded(torch.cat(vectors, dim=-2), torch.cat(classes, dim=-1))
+
+
+def _block_sums(own: Embedded, keys: Embedded, start: int, settings: NetworkSettings) -> Tensor:
+    """Both terms' sums and counts (4, ...) over one block of rows i."""
+    rows = slice(start, start + BLOCK_ROWS)
+    scores = own.vectors[..., rows, :] @ keys.vectors.mT / settings.temperature
+    left, right = own.classes[..., rows, None], keys.classes[..., None, :]
+    pairs = (left != NO_LABEL) & (right != NO_LABEL)
+    positive = pairs & (left == right)
+    negative = pairs & ~positive
+    positive.diagonal(start, -2, -1).fill_(False)
+    anchors = positive.any(-1)
+    everything, alike = (scores.masked_fill(~kept, _EXCLUDED).logsumexp(-1) for kept in (pairs, positive))
+    attraction = torch.where(anchors, everything - alike, 0).sum(-1)
+    repulsion = (softplus(scores - settings.margin) * negative).sum((-2, -1))
+    return torch.stack([attraction, anchors.sum(-1), repulsion, pairs.sum((-2, -1))])
+
+
+def naming_loss(vectors: Tensor, labels: Tensor, class_counts: Tensor) -> Tensor:
+    """Cross-entropy with column c as the logit of label c, which keeps each column its class's evidence.
+
+    The main term tells the classes apart, as decoding will; a smaller one tells them from rest. The scale of
+    an embedding carries no meaning, so each view is taken at the scale that suits it best.
+    """
+    counts = class_counts[:, None]
+    logits = vectors / vectors.square().sum(-1, keepdim=True).mean(-2, keepdim=True).clamp_min(1e-12).sqrt()
+    column = torch.arange(vectors.shape[-1], device=vectors.device)
+    classes = _cross_entropy(logits, labels, labels < counts, column < counts)
+    return classes + REST_WEIGHT * _cross_entropy(logits, labels, labels <= counts, column <= counts)
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    def at(scales: Tensor) -> Tensor:
+        scaled = (logits * scales).masked_fill(~columns[:, None], -1e9)
+        chosen = labels[..., None].expand(*scaled.shape[:-1], 1)
+        return usable_mean(-scaled.log_softmax(-1).gather(-1, chosen), rows)
+
+    scales = torch.logspace(-0.5, 4.5, 11, base=2, device=logits.device)
+    with torch.no_grad():
+        best = scales[at(scales[:, None, None, None]).argmin(0)]
+    return at(best).mean()

@@ -1,0 +1,207 @@
+"""What one iteration of fitting does, and how it is judged, under each preset."""
+
+import logging
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from ocl_cli.errors import DataError
+from ocl_cli.method.encoder.base import Encoder
+from ocl_cli.method.encoder.series import NO_LABEL, Series
+from ocl_cli.method.encoder.training.learner import Learner
+from ocl_cli.method.encoder.training.loss import (
+    CONTRAST_WEIGHT,
+    Embedded,
+    contrastive_loss,
+    join,
+    naming_loss,
+)
+from ocl_cli.settings.network import NetworkSettings
+
+logger = logging.getLogger(__name__)
+
+POSITION_WARNING = (
+    "The training participants share an order of conditions, and --preset paper encodes absolute positions, "
+    "so row numbers alone can give the labels away. Compare with the noise control of `ocl evaluate`."
+)
+
+
+class Recipe(ABC):
+    """The steps and the validation of one fit."""
+
+    iterations: int
+    patience: int
+    learning_rate: float
+    target_rate: float
+
+    def __init__(
+        self,
+        learner: Learner,
+        training: list[Series],
+        validation: list[Series],
+        settings: NetworkSettings,
+        random: torch.Generator,
+    ) -> None:
+        self.learner, self.training, self.validation = learner, training, validation
+        self.settings, self.random = settings, random
+        self.prepare()
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Resolve the settings that were left open."""
+
+    @abstractmethod
+    def losses(self) -> Iterator[Callable[[], Tensor]]:
+        """For each step of one iteration, a function that computes its loss."""
+
+    @abstractmethod
+    def validate(self) -> tuple[float, float]:
+        """The validation loss, and the evidence of a gain over the start: above 0 some, from 1 enough."""
+
+
+class PaperRecipe(Recipe):
+    """As published: one step for each participant, on all of their rows in shuffled order."""
+
+    def prepare(self) -> None:
+        self.iterations = self.settings.iterations or 1000
+        self.patience = self.settings.patience or 20
+        self.learning_rate = self.settings.learning_rate or 1e-3
+        self.target_rate = self.settings.target_rate or 1 / self.iterations
+        self.validation = [self._shuffled(series) for series in self.validation]
+
+    def losses(self) -> Iterator[Callable[[], Tensor]]:
+        for series in self.training:
+            yield partial(self._loss, self._shuffled(series))
+
+    @torch.no_grad()
+    def validate(self) -> tuple[float, float]:
+        return float(torch.stack([self._loss(series) for series in self.validation]).mean()), 1.0
+
+    def _loss(self, series: Series) -> Tensor:
+        return contrastive_loss(_embedded(self.learner.online, series), self.settings)
+
+    def _shuffled(self, series: Series) -> Series:
+        return series[torch.randperm(len(series), generator=self.random)]
+
+    @staticmethod
+    def check(encoder: Encoder, series: list[Series]) -> tuple[str, ...]:
+        """Refuse series that are too short, and warn if positions can give their labels away."""
+        dimensions = encoder.architecture.dimensions
+        fewest = min((int(one.usable.sum()) for one in series), default=dimensions)
+        if fewest < dimensions:
+            raise DataError(
+                f"The published encoder keeps {dimensions} dimensions, but a participant has only {fewest} "
+                f"usable samples.\nLower --dimensions to at most {fewest}."
+            )
+        if encoder.architecture.variant == "no-positions" or not share_an_order(series):
+            return ()
+        logger.warning(POSITION_WARNING)
+        return (POSITION_WARNING,)
+
+
+class AnchoredRecipe(Recipe):
+    """Steps on excerpts of a few participants, so that the work is bounded however large the study is.
+
+    Column c must hold the evidence for label c. The loss can fall merely because clusters tighten, so a gain
+    counts only when more validation rows also peak in their own class's column, beyond sampling error.
+    """
+
+    PARTICIPANTS = 6
+    EXCERPT_ROWS = 512
+    VALIDATION_ROWS = 1536
+    REFERENCE_ROWS = 256
+
+    def prepare(self) -> None:
+        pretrained, timed = self.learner.online.pretrained, self.training[0].times is not None
+        columns = self.training[0].values.shape[1]
+        # For volumes the last column is as a rule rest, and telling rest better is no gain in decoding.
+        self.class_count = columns - 1 if timed and columns > 2 else columns
+        self.iterations = self.settings.iterations or (8 if pretrained else 16)
+        self.patience = self.settings.patience or (2 if pretrained else 4)
+        self.learning_rate = self.settings.learning_rate or (5e-4 if pretrained else 3e-3)
+        # Volumes gain from almost any pooling over time, so an encoder that does none yet has less to prove.
+        self.errors_needed = 1 if timed and not pretrained else 2
+        self.target_rate = self.settings.target_rate or 0.5
+        self.validation = [self._excerpt(series, self.VALIDATION_ROWS) for series in self.validation]
+        self.probes = self._excerpts(1)
+        self.right_at_start: Tensor | None = None
+
+    def losses(self) -> Iterator[Callable[[], Tensor]]:
+        excerpts = self._excerpts(self.PARTICIPANTS)
+        with torch.no_grad():
+            references = [_embedded(self.learner.target, excerpt) for excerpt in excerpts]
+        for index, excerpt in enumerate(excerpts):
+            yield partial(self._loss, excerpt, self._sample(references[:index] + references[index + 1 :]))
+
+    @torch.no_grad()
+    def validate(self) -> tuple[float, float]:
+        others = self._sample([_embedded(self.learner.target, probe) for probe in self.probes])
+        held = [_embedded(self.learner.target, series) for series in self.validation]
+        loss = torch.stack([self._objective(one, others) for one in held]).mean()
+        vectors, labels = join(held)
+        right = (vectors[:, : self.class_count].argmax(1) == labels).float()
+        if self.right_at_start is None:
+            self.right_at_start = right
+        return float(loss), _gain_in_errors(right - self.right_at_start, labels) / self.errors_needed
+
+    def _loss(self, series: Series, others: Embedded | None) -> Tensor:
+        return self._objective(_embedded(self.learner.online, series), others)
+
+    def _objective(self, own: Embedded, others: Embedded | None) -> Tensor:
+        naming = naming_loss(own.vectors[None], own.classes[None], own.classes.new_tensor([self.class_count]))
+        return naming + CONTRAST_WEIGHT * contrastive_loss(own, self.settings, others)
+
+    def _excerpts(self, count: int) -> list[Series]:
+        chosen = torch.randperm(len(self.training), generator=self.random)[:count].tolist()
+        return [self._excerpt(self.training[index], self.EXCERPT_ROWS) for index in chosen]
+
+    def _excerpt(self, series: Series, rows: int) -> Series:
+        """Consecutive volumes around a labelled one, or any rows where there are no times."""
+        if len(series) <= rows:
+            return series
+        if series.times is None:
+            return series[torch.randperm(len(series), generator=self.random)[:rows]]
+        labelled = (series.classes != NO_LABEL).nonzero().flatten().tolist() or [0]
+        middle = labelled[int(torch.randint(len(labelled), (), generator=self.random))]
+        start = min(max(middle - rows // 2, 0), len(series) - rows)
+        return series[start : start + rows]
+
+    def _sample(self, parts: list[Embedded]) -> Embedded | None:
+        if not parts:
+            return None
+        vectors, classes = join(parts)
+        stride = max(1, math.ceil(len(classes) / self.REFERENCE_ROWS))
+        return Embedded(vectors[::stride], classes[::stride])
+
+
+def share_an_order(series: list[Series]) -> bool:
+    """Whether participants have the same label in the same row clearly more often than by chance."""
+    agreeing = expected = compared = 0.0
+    for first, second in pairwise(one.classes for one in series):
+        length = min(len(first), len(second))
+        both = (first[:length] != NO_LABEL) & (second[:length] != NO_LABEL)
+        ours, theirs = first[:length][both], second[:length][both]
+        if len(ours):
+            agreeing += float((ours == theirs).sum())
+            expected += float(theirs.bincount(minlength=int(ours.max()) + 1)[ours].sum()) / len(ours)
+            compared += len(ours)
+    return agreeing - expected > max(0.1 * (compared - expected), 3 * math.sqrt(expected * 0.5))
+
+
+def _embedded(encoder: Encoder, series: Series) -> Embedded:
+    """The embeddings of the labelled rows. The others have served as context."""
+    series = series.to(encoder.device)
+    labelled = series.classes != NO_LABEL
+    return Embedded(encoder(series[None])[0][labelled], series.classes[labelled])
+
+
+def _gain_in_errors(changes: Tensor, classes: Tensor) -> float:
+    """The sum of `changes` in standard errors. Consecutive rows of one class count as one observation."""
+    episodes = classes.unique_consecutive(return_inverse=True)[1]
+    totals = torch.zeros_like(changes).index_add(0, episodes, changes)
+    return float(totals.sum() / (totals.square().sum() + 1).sqrt())

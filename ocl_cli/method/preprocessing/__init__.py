@@ -1,0 +1,1 @@
+"""Standardising, principal components and voxel selection."""

@@ -1,0 +1,1 @@
+"""Synthetic views to pretrain on."""

@@ -1,0 +1,40 @@
+"""What pretraining minimises."""
+
+import torch
+from torch import Tensor
+
+from ocl_cli.method.encoder.base import Encoder
+from ocl_cli.method.encoder.series import Series
+from ocl_cli.method.encoder.timing import design_timing
+from ocl_cli.method.encoder.training.loss import CONTRAST_WEIGHT, Embedded, contrastive_loss, naming_loss
+from ocl_cli.pretraining.generators.views import Views
+from ocl_cli.pretraining.plan import Plan
+
+CONTRAST_STRIDE = 3
+"""Adjacent volumes are much alike, so the contrastive term takes only every third."""
+
+
+def embed(encoder: Encoder, views: Views, bfloat16: bool = False) -> Embedded:
+    """The embeddings, in single precision, and the labels of the usable rows."""
+    series = Series(views.values, views.runs, views.times, views.usable, views.labels)
+    told = []
+    if views.timing_errors is not None:
+        timing = design_timing(series, views.values.shape[-1])
+        timing[:, 1] += views.timing_errors
+        told.append(timing.masked_fill(views.timing_errors.isnan()[:, None], 0))
+    with torch.autocast(views.values.device.type, torch.bfloat16, enabled=bfloat16, cache_enabled=False):
+        return Embedded(encoder(series, *told).float(), series.classes)
+
+
+def pretraining_loss(online: Encoder, target: Encoder, views: Views, plan: Plan, bfloat16: bool) -> Tensor:
+    """The published loss; for the anchored encoder, with positives from another view, plus `naming_loss`."""
+    own = embed(online, views, bfloat16)
+    if plan.published:
+        return contrastive_loss(own, plan.network)
+    with torch.no_grad():
+        steady = own if target is online else embed(target, views, bfloat16)
+    partners = (part.unflatten(0, (-1, plan.data.views)).roll(1, dims=1).flatten(0, 1) for part in steady)
+    others = Embedded(*(part[:, ::CONTRAST_STRIDE] for part in partners))
+    contrast = contrastive_loss(Embedded(*(part[:, ::CONTRAST_STRIDE] for part in own)), plan.network, others)
+    # Unusable rows count here, so that the encoder learns to fill them in.
+    return naming_loss(own.vectors, views.labels, views.class_counts) + CONTRAST_WEIGHT * contrast

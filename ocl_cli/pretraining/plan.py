@@ -1,0 +1,104 @@
+"""A pretraining run's resolved settings, and the data that they imply."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ocl_cli.errors import UsageError
+from ocl_cli.method.encoder.architecture import Architecture
+from ocl_cli.pretraining.generators.evidence import class_evidence
+from ocl_cli.pretraining.generators.rotations import rotated_groups
+from ocl_cli.pretraining.generators.views import Draw, Views
+from ocl_cli.settings.network import NetworkSettings
+from ocl_cli.settings.pretraining import PretrainingSettings
+
+TRAINING, VALIDATION, TEST = range(3)
+"""Independent streams of data."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything that decides the result of pretraining."""
+
+    network: NetworkSettings
+    data: PretrainingSettings
+    processes: int = 1
+
+    def __post_init__(self) -> None:
+        if self.network.encoder != "ocl":
+            raise UsageError(f"--encoder {self.network.encoder} has no weights to pretrain.")
+        if not self.published:
+            if self.batch_size % self.data.views:
+                raise UsageError(f"--batch-size must be a multiple of --views ({self.data.views}).")
+            return
+        dimensions = Architecture.from_settings(self.network).dimensions
+        if min(self.rows - 1, self.voxels) < dimensions:
+            raise UsageError(f"--time-points and --base-voxels must exceed --dimensions ({dimensions}).")
+        if 2 * max(self.data.groups) > self.rows:
+            raise UsageError(
+                f"{max(self.data.groups)} --groups need --time-points of at least twice as many."
+            )
+
+    @property
+    def published(self) -> bool:
+        """Whether the encoder, and so the generator, is the published one."""
+        return self.network.preset == "paper"
+
+    @property
+    def iterations(self) -> int:
+        """The most iterations. Each is one Adam step."""
+        return 1000 if self.network.iterations is None else self.network.iterations
+
+    @property
+    def patience(self) -> int:
+        """Validations without a gain after which training stops."""
+        return self.network.patience or 10
+
+    @property
+    def rows(self) -> int:
+        """T."""
+        return self.data.time_points or (
+            {"small": 200, "paper": 2000}[self.network.size] if self.published else 384
+        )
+
+    @property
+    def voxels(self) -> int:
+        """V."""
+        return self.data.base_voxels or {"small": 500, "paper": 19_742}[self.network.size]
+
+    @property
+    def batch_size(self) -> int:
+        """Views in one process's batch."""
+        return self.data.batch_size or (2 if self.published else 4 * self.data.views)
+
+    @property
+    def target_rate(self) -> float:
+        """As published, or else a mean over about the last fiftieth of the run."""
+        iterations = max(self.iterations, 1)
+        return self.network.target_rate or (1 / iterations if self.published else min(1, 50 / iterations))
+
+    def learning_rate(self, iteration: int) -> float:
+        """Constant as published, or else a warm-up and a cosine decay."""
+        if self.published:
+            return self.network.learning_rate or 1e-3
+        done = iteration / (self.iterations + 1)
+        return (self.network.learning_rate or 3e-3) * min(1, done / 0.03) * (1 + math.cos(math.pi * done)) / 2
+
+    def batch(self, stream: int, index: int, device: str) -> Views:
+        """A batch that depends on nothing but the seed and its place in its stream."""
+        key, size, views = (self.network.random_seed, stream), self.batch_size, self.data.views
+        if not self.published:
+            return class_evidence(Draw((*key, index), device), size // views, views, self.rows)
+        numbers, shape = range(index * size, (index + 1) * size), (self.rows, self.voxels)
+        # Validation needs many base matrices more than many views of one.
+        return rotated_groups(
+            key, numbers, views if stream == TRAINING else 1, shape, self.data.groups, device
+        )
+
+    def start_settings(self) -> NetworkSettings:
+        """OCL_zero is what pretraining makes, so it starts at random unless `--init` names a folder."""
+        return replace(self.network, init="random") if self.network.init == "zero" else self.network
+
+    def to_dict(self) -> dict[str, Any]:
+        """The plan as JSON would hold it."""
+        return self.network.to_dict() | self.data.to_dict() | {"processes": self.processes}

@@ -1,0 +1,1 @@
+"""Cleaning, design matrices and single-trial estimates."""

@@ -1,0 +1,123 @@
+"""What `align`, `classify` and `suggest` share: the participants, their training data and the output."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ocl_cli.bids import Recording, Study, open_study
+from ocl_cli.bids.derivatives import Derivatives
+from ocl_cli.method import resolve_device
+from ocl_cli.progress import Progress
+from ocl_cli.settings.inputs import InputSettings
+from ocl_cli.settings.method import MethodSettings
+from ocl_cli.settings.running import RunSettings
+from ocl_cli.workflows.support.identity import describe_participant
+from ocl_cli.workflows.support.outputs import open_outputs
+from ocl_cli.workflows.support.provenance import CALIBRATION, recorded_settings, start_folder, training_inputs
+
+_MOST_IN_MEMORY = 256 * 2**20
+
+
+@dataclass(eq=False)
+class Analysis:
+    """One job on one data set. Everything is read when it is first needed, and once."""
+
+    bids_dir: Path
+    out_dir: Path
+    inputs: InputSettings
+    method: MethodSettings
+    running: RunSettings
+    participants: Sequence[str] | None
+    progress: Progress
+    _training: dict[str, Recording] = field(default_factory=dict, init=False, repr=False)
+    _identities: dict[str, dict[str, Any]] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.device = resolve_device(self.running.device)
+        if start := start_folder(self.method):  # So that jobs in other directories find it.
+            self.method = replace(self.method, init=str(start))
+
+    @cached_property
+    def study(self) -> Study:
+        """The selected participants, with headers and tables checked."""
+        return self._open(self.inputs, self.participants)
+
+    @cached_property
+    def cohort(self) -> Study:
+        """Everybody, as training data."""
+        return self.for_training(None)
+
+    def for_training(self, participants: Sequence[str] | None) -> Study:
+        """These participants without calibration, which concerns only those who are held out."""
+        if participants == self.participants and not self.calibrates:
+            return self.study
+        return self._open(training_inputs(self.study), participants)
+
+    @property
+    def calibrates(self) -> bool:
+        return any(getattr(self.inputs, name) for name in CALIBRATION)
+
+    @property
+    def embeds_shared_task(self) -> bool:
+        return self.study.tasks == [(self.inputs.shared_task or "-").removeprefix("task-")]
+
+    @cached_property
+    def out(self) -> Derivatives:
+        return open_outputs(self.study, self.out_dir, self.running)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return recorded_settings(self.study, self.inputs, self.method)
+
+    @cached_property
+    def recordings(self) -> dict[str, Recording]:
+        """The selected participants' data."""
+        return self._load(self.study, self.study.names, "Reading participants")
+
+    def training(self, study: Study, names: Sequence[str]) -> list[Recording]:
+        """These participants of `study` as training data: the same objects at every call."""
+        if not self.calibrates:
+            self._training.update(self.recordings)
+        missing = [name for name in names if name not in self._training]
+        self._training.update(self._load(study, missing, "Reading training participants"))
+        return [self._training[name] for name in names]
+
+    def identity(self, study: Study, name: str) -> dict[str, Any]:
+        """What a model keeps about this training participant. Every held-out model asks for it."""
+        if name not in self._identities:
+            self._identities[name] = describe_participant(study, name)
+        return self._identities[name]
+
+    def _open(self, inputs: InputSettings, participants: Sequence[str] | None) -> Study:
+        study = open_study(self.bids_dir, inputs, participants, self.running.work_dir)
+        study.check()
+        if study.work_dir is None and _belongs_on_disk(study):
+            study.work_dir = self._scratch
+        return study
+
+    @cached_property
+    def _scratch(self) -> Path:
+        """A temporary folder that is removed along with this object."""
+        folder = tempfile.mkdtemp(prefix="ocl-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+    def _load(self, study: Study, names: Sequence[str], description: str) -> dict[str, Recording]:
+        loaded = {}
+        for done, name in enumerate(names):
+            self.progress(description, done, len(names))
+            loaded[name] = study.load(name)
+            self.progress(description, done + 1, len(names))
+        return loaded
+
+
+def _belongs_on_disk(study: Study) -> bool:
+    """Whether the samples are large, and the temporary folder has room for them, raw and cleaned."""
+    summaries = [study.describe(name) for name in study.names]
+    size = 4 * sum((one.volumes + one.shared_volumes) * one.voxels for one in summaries)
+    return len(summaries) > 1 and _MOST_IN_MEMORY < size < shutil.disk_usage(tempfile.gettempdir()).free / 4

@@ -1,0 +1,92 @@
+"""What `ocl evaluate` reads: the real data, the noise control, and the data under other onset shifts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from ocl_cli.bids import Recording, Study
+from ocl_cli.errors import DataError
+from ocl_cli.evaluation.interpretation import ONSET_OFFSETS, onset_decoder, onset_scores
+from ocl_cli.evaluation.members import Member
+from ocl_cli.evaluation.runner import Cohort, Runner, caught_warnings
+from ocl_cli.progress import Progress
+from ocl_cli.workflows.support.provenance import training_inputs
+
+_MOST_FOR_ONSETS = 6
+
+
+def read_cohort(
+    study: Study, names: Sequence[str], progress: Progress
+) -> tuple[dict[str, Recording], Cohort]:
+    """The participants' recordings, and the members that they make."""
+    recordings, cohort = _read(study, names, None, "Reading participants", progress)
+    if study.describe(names[0]).classes and not any(member.scored.any() for member in cohort.values()):
+        raise DataError(
+            "Every labelled sample is used for calibration, so none is left to score.\nCalibrate on fewer."
+        )
+    return recordings, cohort
+
+
+def read_noise(study: Study, names: Sequence[str], seed: int, progress: Progress) -> Cohort:
+    """The same participants and design, with noise in place of every volume."""
+    return _read(study, names, seed, "Reading the noise control", progress)[1]
+
+
+def check_onsets(study: Study, cohort: Cohort, runner: Runner) -> pd.DataFrame:
+    """A quick decoder's balanced accuracy at shifts around the given one, on the first few participants."""
+    members = [member for member in cohort.values() if member.scored.any()][:_MOST_FOR_ONSETS]
+    if len(members) < 2 or members[0].participant.kind == "estimates":
+        return pd.DataFrame()
+    names, decoder = [member.name for member in members], onset_decoder(members)
+    jobs = [partial(_at_shift, study, names, decoder, offset) for offset in ONSET_OFFSETS]
+    rows = sorted(row for found in runner.compute(jobs, "Checking the onsets") for row in found)
+    return pd.DataFrame(
+        rows, columns=["onset_shift", "participant_id", "method", "balanced_accuracy", "given"]
+    )
+
+
+def _at_shift(study: Study, names: Sequence[str], decoder: str, offset: float) -> list[tuple[Any, ...]]:
+    shift = study.inputs.onset_shift + offset
+    with caught_warnings():
+        try:
+            shifted = study.with_settings(onset_shift=shift)
+            members = [as_member(shifted.load(name)) for name in names]
+            scores = onset_scores(members, decoder) if all(one.scored.any() for one in members) else []
+        except DataError:  # The shift moves events out of their runs.
+            return []
+    return [
+        (shift, f"sub-{name}", decoder, score, not offset) for name, score in zip(names, scores, strict=False)
+    ]
+
+
+def _read(
+    study: Study, names: Sequence[str], noise_seed: int | None, description: str, progress: Progress
+) -> tuple[dict[str, Recording], Cohort]:
+    # As in `classify`, a localiser or answered questions serve only the participant who is held out.
+    differs = study.inputs.calibration_task or study.inputs.calibration_labels
+    plain = study.with_settings(**vars(training_inputs(study))) if differs else None
+    recordings, cohort = {}, {}
+    for done, name in enumerate(names):
+        progress(description, done, len(names))
+        recordings[name] = study.load(name, noise_seed)
+        trainee = as_member(plain.load(name, noise_seed)) if plain else None
+        cohort[name] = replace(
+            as_member(recordings[name], study.fingerprint(name)), without_calibration=trainee
+        )
+    progress(description, len(names), len(names))
+    return recordings, cohort
+
+
+def as_member(recording: Recording, fingerprint: str = "") -> Member:
+    """The recording as the evaluation sees it."""
+    return Member(
+        recording.participant,
+        recording.labels,
+        recording.known,
+        recording.scored,
+        recording.events,
+        fingerprint,
+    )

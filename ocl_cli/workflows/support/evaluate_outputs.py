@@ -1,0 +1,91 @@
+"""What `ocl evaluate` writes: tables, class maps, the report and the methods paragraph."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ocl_cli.bids import Recording, Study
+from ocl_cli.bids.derivatives import Derivatives, sidecar_of, write_image, write_table
+from ocl_cli.evaluation.experiment import Experiment
+from ocl_cli.evaluation.interpretation import class_maps
+from ocl_cli.evaluation.results import Results
+from ocl_cli.imaging.grids import VolumeGrid, images
+from ocl_cli.report.methods import describe_methods
+from ocl_cli.report.page import render_report
+from ocl_cli.workflows.support.outputs import common_entities
+from ocl_cli.workflows.support.provenance import data_set_name
+
+_MOST_DRAWN = 8
+
+_TABLES = {
+    "folds": "Each participant's role in each outer fold.",
+    "search": "Each grid point's mean score on a fold's inner participants, and whether it was chosen.",
+    "scores": "Each held-out participant's score. chance is the share of the commonest class, and "
+    "balanced_chance is 1 / classes.",
+    "summary": "Means over participants. low and high bound the 95% interval of the balanced accuracy.",
+    "comparisons": "Paired, two-sided tests of ocl's balanced accuracy minus each method's.",
+    "controls": "Each control's score, what luck would give, and the test of whether it lies above that.",
+    "confusions": "How many samples of each true class went to each predicted class; zeros are left out.",
+    "reliability": "How often ocl was right in each band of its confidence.",
+    "timing": "Seconds to fit and predict each fold, without the search.",
+    "studies": "Each held-out participant's score in the optional studies.",
+    "unavailable": "Methods and studies that could not run, and why.",
+    "onsets": "A diagnostic decoder's score at other onset shifts. It never changes a reported score.",
+}
+
+
+def write_outputs(
+    out: Derivatives,
+    results: Results,
+    experiment: Experiment,
+    study: Study,
+    recordings: Mapping[str, Recording],
+    settings: Mapping[str, Any],
+) -> None:
+    """The tables come first, so that no failure of a figure can cost the numbers."""
+    files = [file for recording in recordings.values() for file in recording.files]
+    sources = out.uris(file.sources[0] for file in files)
+    for name, table in results.tables.items():
+        path = out.group_file(name)
+        if table.empty and name != "scores":  # One from an earlier evaluation would no longer be true.
+            path.unlink(missing_ok=True)
+            sidecar_of(path).unlink(missing_ok=True)
+        else:
+            sidecar = {
+                "Description": _TABLES[name],
+                "Command": "evaluate",
+                "Sources": sources,
+                "Settings": settings,
+            }
+            write_table(path, table, sidecar)
+    maps = _write_maps(out, results, recordings, settings) if experiment.evaluation.maps else {}
+    confounds = any("confounds" in path.name for file in files for path in file.sources)
+    methods = describe_methods(experiment, results, study.inputs, confounds)
+    out.write_text(out.log_file("CITATION", ".md"), methods.markdown)
+    title = f"{data_set_name(study.raw) or study.raw.resolve().name}, task {', '.join(study.tasks)}"
+    out.write_text(out.report, render_report(title, results, experiment.cohort, methods, maps))
+
+
+def _write_maps(
+    out: Derivatives, results: Results, recordings: Mapping[str, Recording], settings: Mapping[str, Any]
+) -> dict[str, tuple[Any, Sequence[str]]]:
+    """Write each participant's maps as one image, and return those that the report can draw."""
+    drawn: dict[str, tuple[Any, Sequence[str]]] = {}
+    for name, prediction in results.predictions.items():
+        recording, classes = recordings[name], results.models[name]["classes"]
+        values, grid = class_maps(recording.participant, prediction.details["probabilities"]), recording.grid
+        sidecar = {
+            "Description": "One map for each of Classes: each voxel's correlation with the class's "
+            "probability, as decoded by a model that never saw this participant's labels.",
+            "Classes": classes,
+            "Sources": out.uris(file.sources[0] for file in recording.files),
+            "LabelsUsedInTraining": False,
+            "LabelsUsedForCalibration": recording.known is not None and settings["preset"] != "paper",
+            "Settings": settings,
+        }
+        for entities, image in images(grid, values, recording.participant.voxels):
+            path = out.participant_file(common_entities(recording) | entities, "statmap", grid.extension)
+            write_image(path, image, sidecar)
+            has_slices = isinstance(grid, VolumeGrid) and sum(length > 1 for length in grid.shape) > 1
+            if has_slices and len(drawn) < _MOST_DRAWN:
+                drawn[name] = image, classes
+    return drawn

@@ -1,0 +1,85 @@
+"""The settings that a saved model supplies, so that new data are prepared as its training data were."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ocl_cli.bids.derivatives import Derivatives, spelt
+from ocl_cli.errors import OclError
+from ocl_cli.method import load_model
+from ocl_cli.settings.base import flag
+from ocl_cli.settings.commands import ModelSettings
+from ocl_cli.settings.inputs import InputSettings
+from ocl_cli.settings.method import MethodSettings
+from ocl_cli.settings.running import RunSettings
+from ocl_cli.workflows.support.provenance import CALIBRATION, data_set_name
+
+logger = logging.getLogger(__name__)
+
+PREPARATION = (
+    *("resample", "smooth", "confounds", "high_pass", "censor_fd", "censor_dvars", "dummy_scans"),
+    *("hrf", "onset_shift", "samples", "event_estimates", "rest_as_class"),
+)
+"""How samples are made. These travel with a model to any data set."""
+
+_MASK = ("mask", "mask_label", "mask_threshold")
+_PARTS_OF_THE_DATA_SET = (
+    *("task", "space", "input", "common_space", "shared_task", "shared_step", *_MASK),
+    *("label_column", "conditions", "ignore_conditions", "condition_map"),
+)
+
+
+def model_folder(named: Path) -> Path:
+    """The folder that was named, or its `model` where an output folder was."""
+    return named / "model" if (named / "model").is_dir() else named
+
+
+def inherited_settings(
+    bids_dir: Path,
+    out_dir: Path,
+    options: ModelSettings,
+    running: RunSettings,
+    step: str,
+    given: Mapping[str, Any],
+) -> dict[str, Any]:
+    """The settings of `--model`, else of `OUT_DIR/model`, that are not among those `given`.
+
+    The `step` that made `OUT_DIR/model` inherits nothing from it: a flag that is dropped there is meant.
+    """
+    folder = model_folder(options.model) if options.model else Derivatives(out_dir, running.name).model
+    if not options.model_settings or not folder.is_dir():
+        return {}
+    try:
+        model = load_model(folder, "cpu")
+    except OclError:  # The workflow reports it, with a remedy that suits the command.
+        return {}
+    if options.model is None and model.provenance.get("step") == step:
+        return {}
+    stored = model.provenance.get("inputs", {})
+    if options.model is None:
+        names = [name for name in InputSettings.types() if name not in CALIBRATION]
+    else:
+        is_home = _is_training_set(bids_dir, model.provenance)
+        names = [*PREPARATION, *(_PARTS_OF_THE_DATA_SET if is_home else ())]
+    if "mask" in given or not _mask_exists(stored.get("mask")):
+        names = [name for name in names if name not in _MASK]
+    offered = {name: stored[name] for name in names if name in stored} | model.settings.to_dict()
+    defaults = InputSettings().to_dict() | MethodSettings().to_dict()
+    taken = {name: value for name, value in offered.items() if name not in given and value != defaults[name]}
+    if taken:
+        logger.info("From %s: %s", folder, ", ".join(f"{flag(name)} {spelt(v)}" for name, v in taken.items()))
+    return taken
+
+
+def _is_training_set(bids_dir: Path, provenance: Mapping[str, Any]) -> bool:
+    name = data_set_name(bids_dir)
+    same_name = bool(name) and name == provenance.get("settings", {}).get("raw")
+    return same_name or str(bids_dir.resolve()) in provenance.get("folders", [])
+
+
+def _mask_exists(mask: str | None) -> bool:
+    """For a pattern, whether the folder before its first placeholder does."""
+    if mask is None:
+        return False
+    return Path(mask.partition("{")[0] + "x").parent.is_dir() if "{" in mask else Path(mask).exists()

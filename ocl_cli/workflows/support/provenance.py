@@ -1,0 +1,75 @@
+"""What is recorded about the making of a model or a result, and what follows from it later."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ocl_cli.bids import Study
+from ocl_cli.bids.derivatives import read_record
+from ocl_cli.bids.loading.cache import content_digest
+from ocl_cli.method.encoder.storage import WEIGHTS_FILE
+from ocl_cli.settings.inputs import InputSettings
+from ocl_cli.settings.method import MethodSettings
+
+CALIBRATION = {"calibration_run": (), "calibration_task": None, "calibration_labels": None}
+"""The settings about a held-out participant alone, unset. No model depends on them."""
+
+START = "the weights of --init"
+"""Recorded beside the settings, since a folder can be trained further."""
+
+_ORDERLESS = ("session_label", "task", "calibration_run", "mask_label", "confounds", "conditions")
+
+
+def recorded_settings(study: Study, inputs: InputSettings, method: MethodSettings) -> dict[str, Any]:
+    """The settings in a form that stays equal when files move or flags are spelt in another way."""
+    values = absolute_inputs(inputs) | method.to_dict()
+    values |= {name: sorted(set(values[name])) for name in _ORDERLESS}
+    for name in ("mask", "bids_filter_file", "calibration_labels"):
+        if (path := getattr(inputs, name)) is not None:
+            values[name] = _file_identity(path, study)
+    if start := start_folder(method):
+        values["init"] = str(start)
+        if (start / WEIGHTS_FILE).is_file():
+            values[START] = content_digest(start / WEIGHTS_FILE)[:16]
+    values["task"] = values["task"] or study.tasks
+    values["raw"] = data_set_name(study.raw)
+    is_apart = study.derivatives != study.raw and not inputs.dataset
+    values["derivatives"] = study.derivatives.resolve().name if is_apart else None
+    return values
+
+
+def start_folder(method: MethodSettings) -> Path | None:
+    """The folder that `--init` names, if it names one."""
+    return None if method.init in ("zero", "random") else Path(method.init).expanduser().resolve()
+
+
+def without_calibration(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that all participants of an analysis share."""
+    return {name: value for name, value in settings.items() if name not in CALIBRATION}
+
+
+def training_inputs(study: Study) -> InputSettings:
+    """The study's settings without calibration. Its task is named, or the localiser would now rival it."""
+    inputs = study.inputs
+    task = study.tasks if inputs.calibration_task and not inputs.task else inputs.task
+    return InputSettings.from_dict(inputs.to_dict() | CALIBRATION | {"task": task})
+
+
+def absolute_inputs(inputs: InputSettings) -> dict[str, Any]:
+    """The input settings, with paths that hold from any working directory."""
+    paths = {name: str(value.absolute()) for name, value in vars(inputs).items() if isinstance(value, Path)}
+    return inputs.to_dict() | paths
+
+
+def data_set_name(root: Path) -> str:
+    """The `Name` in a data set's description; empty where there is none."""
+    return str(read_record(root / "dataset_description.json").get("Name") or "")
+
+
+def _file_identity(path: Path, study: Study) -> str:
+    """A file by its content. A pattern or a folder by its place, within the data set if it lies there."""
+    if path.is_file():
+        return f"{path.name} ({content_digest(path)[:16]})"
+    place = path.resolve()
+    roots = [root.resolve() for root in study.links.values() if place.is_relative_to(root.resolve())]
+    return str(place.relative_to(roots[0]) if roots else place)
