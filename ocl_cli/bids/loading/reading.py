@@ -198,6 +198,7 @@ def _files(plan: Plan) -> tuple[RunFile, ...]:
                     {"trial_type": np.where(is_class(run.labels), run.labels, UNKNOWN), **run.columns}
                 ),
                 repetition_time=run.signal.timing.step if run.signal else None,
+                start_time=run.signal.timing.start if run.signal else None,
             )
         )
         start += len(run)

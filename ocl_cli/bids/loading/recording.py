@@ -24,6 +24,8 @@ class RunFile:
     table: pd.DataFrame
     """One row per sample: trial_type (n/a where it is no class), onset and duration, copied columns."""
     repetition_time: float | None
+    start_time: float | None
+    """The `StartTime` that was used, 0 where no sidecar has one. None for response estimates."""
 
 
 @dataclass(frozen=True, eq=False)
