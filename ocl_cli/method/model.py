@@ -101,6 +101,11 @@ class Model:
         return self.anchor is not None and bool(self.classes)
 
     @property
+    def has_class_columns(self) -> bool:
+        """Whether the embedding's first columns are the classes' log-odds."""
+        return self.anchor is not None
+
+    @property
     def device(self) -> str:
         """Where it computes."""
         return self.encoder.device.type
