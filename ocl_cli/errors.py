@@ -1,5 +1,7 @@
 """Errors that a user can act on. Each message names the file, the cause and the remedy."""
 
+import errno
+
 
 class OclError(Exception):
     """An expected failure; the command line prints its message and exits with its code."""
@@ -53,3 +55,12 @@ class InputOutputError(OclError):
     """Reading or writing failed midway."""
 
     exit_code = 74
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether Python, the system or PyTorch refused an allocation. It does not import torch."""
+    if isinstance(error, RuntimeError):
+        return type(error).__name__ == "OutOfMemoryError" or any(
+            text in str(error) for text in ("DefaultCPUAllocator", "std::bad_alloc")
+        )
+    return isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM)

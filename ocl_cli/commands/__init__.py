@@ -10,7 +10,7 @@ from ocl_cli.commands.arguments import choose_command
 from ocl_cli.commands.catalogue import Invocation
 from ocl_cli.commands.options import help_text, parse
 from ocl_cli.commands.terminal import printable
-from ocl_cli.errors import InputOutputError, OclError, UsageError
+from ocl_cli.errors import InputOutputError, OclError, UsageError, is_out_of_memory
 
 _INTERRUPTED = 130
 
@@ -62,15 +62,18 @@ def _run(invocation: Invocation) -> None:
 
 
 def _explained(error: Exception) -> OclError:
+    if type(error) is OclError:
+        return error
+    # Readers and writers take a refused allocation for a damaged file or a bad disk, so the cause counts too.
+    if is_out_of_memory(error) or is_out_of_memory(error.__cause__ or error):
+        return OclError(
+            "Out of memory.\nAsk for more (--dry-run estimates the need), take fewer voxels with --mask or "
+            "--resample, or leave a full GPU with --device cpu."
+        )
     if isinstance(error, OclError):
         return error
     if isinstance(error, OSError):
         return InputOutputError(f"{error}.\nCheck the disk and its free space, and run the command again.")
-    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
-        return OclError(
-            "Out of memory.\nAsk for more, take fewer voxels with --mask or --resample, "
-            "or leave a full GPU with --device cpu."
-        )
     return OclError(
         f"Unexpected {type(error).__name__}: {error}\n"
         "This is a fault in ocl. Run again with -v, and report it with the traceback."

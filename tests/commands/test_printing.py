@@ -1,3 +1,4 @@
+import errno
 import io
 import logging
 import os
@@ -85,6 +86,8 @@ def test_a_terminal_gets_progress_bars(workflow, tmp_path, capsys, monkeypatch):
         (DataError("Bad."), 65, "Error: Bad."),
         (OSError(5, "Input/output error", "a.nii"), 74, "a.nii"),
         (MemoryError(), 1, "--mask"),
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), 1, "Out of memory"),
+        (OSError(errno.ENOMEM, "Cannot allocate memory"), 1, "Out of memory"),
         (KeyError("x"), 1, "Run again with -v"),
     ],
 )
@@ -96,6 +99,12 @@ def test_a_traceback_needs_verbose(workflow, tmp_path, error, code, hint):
     assert hint in refuse(code, "demo", tmp_path)
     assert "Traceback" in run("demo", tmp_path, "-v").err
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_refused_allocation_is_no_fault_of_ocl(workflow, tmp_path):
+    torch = pytest.importorskip("torch")
+    workflow(lambda call, progress: torch.empty(2**60, dtype=torch.uint8))
+    assert "Out of memory" in refuse(1, "demo", tmp_path)
 
 
 def test_nprocs_reaches_the_numerical_libraries(workflow, tmp_path):
