@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import Field, dataclass, fields, replace
+from dataclasses import Field, dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +13,6 @@ from ocl_cli.settings.commands import (
     AlignSettings,
     ClassifySettings,
     MergeSettings,
-    ModelSettings,
     ParticipantSettings,
     SuggestSettings,
     TerminalSettings,
@@ -112,34 +111,24 @@ class Invocation:
         }
 
 
-def _with_model_defaults(call: Invocation) -> dict[str, Any]:
-    """The workflow's arguments, where a saved model supplies the settings that were not given."""
-    from ocl_cli.workflows.support.inheritance import inherited_settings
-
-    step = f"{call.command.name} {call.level}"
-    options = call.settings(ModelSettings)
-    inherited = inherited_settings(call.paths[0], call.out_dir, options, call.running, step, call.values)
-    return replace(call, values={**inherited, **call.values}).analysis()
-
-
 def _align(call: Invocation, progress: Progress) -> Summary:
     from ocl_cli.workflows.align import align, align_group
 
     if call.level == "group":
         return align_group(**call.analysis(), progress=progress)
-    return align(**_with_model_defaults(call), options=call.settings(AlignSettings), progress=progress)
+    return align(**call.analysis(), options=call.settings(AlignSettings), progress=progress)
 
 
 def _classify(call: Invocation, progress: Progress) -> Summary:
     from ocl_cli.workflows.classify import classify
 
-    return classify(**_with_model_defaults(call), options=call.settings(ClassifySettings), progress=progress)
+    return classify(**call.analysis(), options=call.settings(ClassifySettings), progress=progress)
 
 
 def _suggest(call: Invocation, progress: Progress) -> Summary:
     from ocl_cli.workflows.suggest import suggest
 
-    return suggest(**_with_model_defaults(call), options=call.settings(SuggestSettings), progress=progress)
+    return suggest(**call.analysis(), options=call.settings(SuggestSettings), progress=progress)
 
 
 def _evaluate(call: Invocation, progress: Progress) -> Summary:

@@ -47,12 +47,36 @@ def without_none(kind: Any) -> Any:
 class Settings:
     """A group of settings. Values are converted to their declared types and checked on creation."""
 
+    __slots__ = ("__dict__", "_named")  # In a slot, `_named` stays out of `vars`.
+
+    def __new__(cls, **values: Any) -> Self:
+        self = super().__new__(cls)
+        # `dataclasses.replace` passes every field, which says nothing about what the caller chose.
+        object.__setattr__(self, "_named", set(values) if len(values) < len(cls.types()) else set())
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
     def __post_init__(self) -> None:
-        for declared in fields(self):
-            kind, value = self.types()[declared.name], getattr(self, declared.name)
-            if value is not None or NoneType not in get_args(kind):
-                value = _convert(declared.name, value, without_none(kind), declared.metadata)
-                object.__setattr__(self, declared.name, value)
+        vars(self).update(self.converted(vars(self)))
+
+    @classmethod
+    def converted(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of `values` that belong to the group, each one checked and of its declared type."""
+        return {
+            one.name: _convert(one.name, values[one.name], cls.types()[one.name], one.metadata)
+            for one in fields(cls)
+            if one.name in values
+        }
+
+    def given(self) -> dict[str, Any]:
+        """The settings that were named on creation or differ from their default."""
+        named = object.__getattribute__(self, "_named")
+        chosen = [
+            one.name for one in fields(self) if one.name in named or vars(self)[one.name] != one.default
+        ]
+        return {name: vars(self)[name] for name in chosen}
 
     @classmethod
     @cache
@@ -77,6 +101,9 @@ def _plain(value: Any) -> Any:
 
 
 def _convert(name: str, value: Any, kind: Any, bounds: Mapping[str, Any]) -> Any:
+    if value is None and NoneType in get_args(kind):
+        return None
+    kind = without_none(kind)
     if get_origin(kind) is tuple:
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_convert(name, item, get_args(kind)[0], bounds) for item in items)

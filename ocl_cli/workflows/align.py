@@ -6,30 +6,32 @@ from pathlib import Path
 from typing import Any
 
 from ocl_cli.bids.derivatives import check_settings
-from ocl_cli.errors import UsageError
+from ocl_cli.errors import DataError, UsageError
 from ocl_cli.findings import listed
 from ocl_cli.locks import locked
-from ocl_cli.method import Model
-from ocl_cli.progress import Progress, silent
-from ocl_cli.settings.commands import AlignSettings
+from ocl_cli.method.planning import has_linear_map
+from ocl_cli.progress import Progress, silent, tracked
+from ocl_cli.settings.commands import AlignSettings, ModelSettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
 from ocl_cli.workflows.support.analysis import Analysis
-from ocl_cli.workflows.support.identity import is_in_sample
+from ocl_cli.workflows.support.checks import check_decoding, check_fits, labelled_names
 from ocl_cli.workflows.support.models import (
-    check_fit,
     describe_model,
-    given_model,
-    group_training,
+    fit_into,
+    is_current,
     kept_model,
+    read_training,
     result_settings,
+    saved_model,
     trained_on,
     warn_if_outdated,
 )
-from ocl_cli.workflows.support.outputs import Result, check_tables
+from ocl_cli.workflows.support.outputs import check_tables, clear_orphans
 from ocl_cli.workflows.support.plan import plan
 from ocl_cli.workflows.support.provenance import without_calibration
+from ocl_cli.workflows.support.results import Result
 
 logger = logging.getLogger(__name__)
 
@@ -53,25 +55,64 @@ def align_group(
     participants: Sequence[str] | None = None,
     progress: Progress = silent,
 ) -> dict[str, Any]:
-    """Fit the encoder and the classifier on the selected participants, and write `OUT_DIR/model`."""
-    job = Analysis(bids_dir, out_dir, inputs, method, running, participants, progress)
-    training, folder = group_training(job, job.for_training(participants), "align group"), job.out.model
+    """Fit a model on the selected participants and write `out_dir/model`, as `ocl align ... group` does.
+
+    A model that is already fitted on the same data with the same settings is kept.
+
+    Parameters
+    ----------
+    bids_dir : Path
+        A raw BIDS data set with its derivatives, or a folder of derivatives.
+    out_dir : Path
+        The output folder, which jobs that run side by side may share.
+    inputs : InputSettings
+        Which files are read, and how they become samples and labels.
+    method : MethodSettings
+        The method.
+    running : RunSettings
+        The device, the analysis's name, and whether to overwrite or only to plan.
+    participants : sequence of str, optional
+        Those to fit on, with or without `sub-`. By default everybody who has labels.
+    progress : callable, optional
+        Called with a step's description, the units done and the units in all.
+
+    Returns
+    -------
+    summary : dict
+        The model's `classes`, `dimensions`, `labels_seen`, folder (`model`) and `model_hash`.
+        A dry run returns `plan` (a row per participant), `memory_gb` and `fits`.
+
+    Raises
+    ------
+    DataError
+        If no model can be fitted on these data.
+    UsageError
+        If the settings contradict each other or the data.
+    OutputError
+        If `out_dir` holds results of other settings and `overwrite` is off.
+    OclError
+        Its other subclasses, if input is missing, unreadable or not BIDS.
+    """
+    options = ModelSettings(model_settings=False)
+    job = Analysis("align group", bids_dir, out_dir, inputs, method, running, participants, options, progress)
+    training, folder = _checked_training(job, targets=()), job.out.model
     job.out.check("model", without_calibration(job.settings), overwrite=True)
     earlier = kept_model(job, folder)
     names = sorted(entry["name"] for entry in trained_on(earlier)) if earlier else []
-    if not set(names) <= set(training.names):
-        was, now = {"participant_label": names}, {"participant_label": training.names}
-        check_settings(folder, was, now, running.overwrite)
+    if not set(names) <= set(training):
+        check_settings(
+            folder, {"participant_label": names}, {"participant_label": training}, running.overwrite
+        )
     if running.dry_run:
-        return plan(job.study, job.study.names, method) | {"fits": 1}
-    training.check()
+        return plan(job.study, job.study.names, job.method, job.cohort) | {"fits": 1}
+    read_training(job, training)
     job.out.start()
     with locked(folder):
         model = kept_model(job, folder)
-        if model is not None and training.made(model):
+        if model is not None and is_current(job, model, training):
             logger.info("%s is already fitted on these data with these settings.", folder)
         else:
-            model = training.fit_into(folder)
+            model = fit_into(job, training, folder)
         job.out.record("model", without_calibration(job.settings))
     if earlier is not None and earlier.digest != model.digest:
         logger.warning(
@@ -90,74 +131,119 @@ def align(
     options: AlignSettings | None = None,
     progress: Progress = silent,
 ) -> dict[str, Any]:
-    """Write the selected participants' embeddings, with `--model`, else `OUT_DIR/model`, else a new model."""
-    options = options or AlignSettings()
-    if options.save_transforms and method.preset == "paper":
-        raise UsageError("--preset paper has no linear map from voxels. Drop it, or drop --save-transforms.")
-    job = Analysis(bids_dir, out_dir, inputs, method, running, participants, progress)
-    model = given_model(job, options.model) if options.model else kept_model(job, job.out.model)
-    settings = result_settings(job, options.model, model)
+    """Write each selected participant's embeddings, as `ocl align ... participant` does.
+
+    The model is `options.model`, else `out_dir/model`, else one that is first fitted on the whole data set.
+
+    Parameters
+    ----------
+    bids_dir : Path
+        A raw BIDS data set with its derivatives, or a folder of derivatives.
+    out_dir : Path
+        The output folder, which jobs that run side by side may share.
+    inputs : InputSettings
+        Which files are read, and how they become samples and labels.
+    method : MethodSettings
+        The method. As for `inputs`, a saved model supplies the settings that are not named.
+    running : RunSettings
+        The device, the analysis's name, and whether to overwrite or only to plan.
+    participants : sequence of str, optional
+        Those to embed, with or without `sub-`. By default everybody.
+    options : AlignSettings, optional
+        The model to apply, and whether to write each participant's map from voxels.
+    progress : callable, optional
+        Called with a step's description, the units done and the units in all.
+
+    Returns
+    -------
+    summary : dict
+        A row for each of `participants`, the `output` folder, and what `align_group` tells of the model.
+        A dry run returns `plan` (a row per participant), `memory_gb` and `fits`.
+
+    Raises
+    ------
+    DataError
+        If no model can be fitted on these data, or the saved one does not suit them.
+    UsageError
+        If the settings contradict each other or the data.
+    OutputError
+        If `out_dir` holds results of other settings and `overwrite` is off.
+    OclError
+        Its other subclasses, if input is missing, unreadable or not BIDS.
+    """
+    options, step = options or AlignSettings(), "align participant"
+    job = Analysis(step, bids_dir, out_dir, inputs, method, running, participants, options, progress)
+    model, names = saved_model(job), job.study.names
+    settings = result_settings(job, model)
+    if options.save_transforms and not has_linear_map(model.settings if model else job.method):
+        raise UsageError(
+            f"--preset {settings['preset']} has no linear map from voxels. Drop it or --save-transforms."
+        )
     job.out.check("align", without_calibration(settings), running.overwrite)
+    training = () if model else _checked_training(job, targets=names)
+    for name in names:
+        check_tables(job.out, job.study, name, "timeseries", settings, running.overwrite)
+        if model:
+            check_decoding(model, job.study, name)
     if running.dry_run:
-        study = job.study if model else group_training(job, job.cohort, "align participant").study
-        return plan(job.study, job.study.names, method, study, model) | {"fits": int(model is None)}
-    for recording in job.recordings.values():
-        check_tables(job.out, recording, "timeseries", settings, running.overwrite)
-    model = model or _fit_once(job)
-    for recording in job.recordings.values():
-        check_fit(model, recording)
+        return plan(job.study, names, job.method, None if model else job.cohort, model) | {
+            "fits": int(not model)
+        }
+
+    recordings = job.recordings
+    if model is None:
+        read_training(job, training)
+        job.out.start()
+        with locked(job.out.model):  # Of jobs that start side by side, the first fits and the others wait.
+            model = kept_model(job, job.out.model) or fit_into(job, training, job.out.model)
+    for recording in recordings.values():
+        model.check(recording.participant)
     job.out.start()
     job.out.record("align", without_calibration(settings))
-    rows = []
-    for done, (name, recording) in enumerate(job.recordings.items()):
-        progress("Embedding", done, len(job.recordings))
-        decoding = model.decode(recording.participant, recording.known)
-        result = Result(job.out, settings, recording, model, decoding, is_in_sample(model, job.study, name))
-        rows.append(_write(result, options.save_transforms, job.embeds_shared_task))
-    progress("Embedding", len(rows), len(rows))
-    seen = [name for name, row in zip(job.recordings, rows, strict=True) if row["labels_used"]]
-    _warn_about(job, model, [f"sub-{name}" for name in seen])
+    is_shared_task = job.study.tasks == [(job.inputs.shared_task or "-").removeprefix("task-")]
+    rows, written = [], []
+    for name in tracked(names, "Embedding", progress):
+        result = Result(job, name, model, settings)
+        notes = [_CIRCULAR] * result.in_sample + [_CALIBRATED] * result.calibrated
+        notes += [_ALIGNED_ON] * is_shared_task
+        written += result.write_embeddings(*notes)
+        if options.save_transforms:
+            result.write_transform(*notes)
+        rows.append(_row(result))
+    clear_orphans(job.out, job.study, "timeseries", written, settings, running.overwrite)
+
+    if seen := [name for name, row in zip(names, rows, strict=True) if row["labels_used"]]:
+        logger.warning(
+            "The labels of %s shaped their embeddings, so decoding those is circular. "
+            "`ocl classify` gives held-out predictions.",
+            listed(f"sub-{name}" for name in seen),
+        )
+    if job.calibrates and model.uses_calibration:
+        logger.warning(_CALIBRATED)
+    if is_shared_task:
+        logger.warning(_ALIGNED_ON)
     warn_if_outdated(job, model, seen if options.model else None)
-    return {
-        "participants": rows,
-        **describe_model(model, options.model or job.out.model),
-        "output": str(out_dir),
-    }
+    described = describe_model(model, options.model or job.out.model)
+    return {"participants": rows, **described, "output": str(out_dir)}
 
 
-def _fit_once(job: Analysis) -> Model:
-    """Of jobs that start side by side, the first fits on the whole data set and the others wait for it."""
-    training = group_training(job, job.cohort, "align participant")
-    training.check(*job.recordings.values())
-    job.out.start()
-    with locked(job.out.model):
-        return kept_model(job, job.out.model) or training.fit_into(job.out.model)
+def _checked_training(job: Analysis, targets: Sequence[str]) -> tuple[str, ...]:
+    """Everybody in the cohort who has labels; with a shared stimulus and no labels at all, everybody."""
+    if len(job.cohort.names) < 2:
+        raise DataError(
+            f"Only sub-{job.cohort.names[0]} of {job.bids_dir} is selected, and fitting takes two or more "
+            "participants.\nSelect more, or apply a fitted model with --model."
+        )
+    training = labelled_names(job.cohort) or job.cohort.names
+    check_fits(job.method, job.cohort, job.study, {training: targets})
+    return training
 
 
-def _write(result: Result, save_transform: bool, is_shared_task: bool) -> dict[str, Any]:
-    notes = [_CIRCULAR] * result.in_sample + [_CALIBRATED] * result.calibrated
-    notes += [_ALIGNED_ON] * is_shared_task
-    result.log_notes()
-    paths = result.write_embeddings(*notes)
-    if save_transform:
-        result.write_transform(*notes)
+def _row(result: Result) -> dict[str, Any]:
     return {
         "participant_id": f"sub-{result.name}",
-        "tables": len(paths),
+        "tables": len(result.recording.files),
         "samples": len(result.recording.participant),
         "evidence": list(result.decoding.evidence),
         "labels_used": result.in_sample,
     }
-
-
-def _warn_about(job: Analysis, model: Model, seen: Sequence[str]) -> None:
-    if seen:
-        logger.warning(
-            "The labels of %s shaped their embeddings, so decoding those is circular. "
-            "`ocl classify` gives held-out predictions.",
-            listed(seen),
-        )
-    if job.calibrates and model.uses_calibration:
-        logger.warning(_CALIBRATED)
-    if job.embeds_shared_task:
-        logger.warning(_ALIGNED_ON)

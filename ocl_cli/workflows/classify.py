@@ -10,17 +10,17 @@ import numpy as np
 from ocl_cli.errors import DataError
 from ocl_cli.findings import listed
 from ocl_cli.method import Model
-from ocl_cli.progress import Progress, silent
+from ocl_cli.progress import Progress, silent, tracked
 from ocl_cli.settings.commands import ClassifySettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
 from ocl_cli.workflows.support.analysis import Analysis
-from ocl_cli.workflows.support.held_out import held_out_models
-from ocl_cli.workflows.support.identity import is_in_sample
-from ocl_cli.workflows.support.outputs import Result, check_tables
+from ocl_cli.workflows.support.held_out import HeldOutModels
+from ocl_cli.workflows.support.outputs import check_tables, clear_orphans
 from ocl_cli.workflows.support.provenance import without_calibration
-from ocl_cli.workflows.support.scores import score, update_scores
+from ocl_cli.workflows.support.results import Result
+from ocl_cli.workflows.support.scores import ScoreTable, score
 
 logger = logging.getLogger(__name__)
 
@@ -37,33 +37,71 @@ def classify(
     options: ClassifySettings | None = None,
     progress: Progress = silent,
 ) -> dict[str, Any]:
-    """Predict the selected participants, each with a model that never saw their labels."""
+    """Predict and score each selected participant with a model that never saw their labels.
+
+    This is `ocl classify`. `options.model`, else `out_dir/model`, serves those whom it did not see. Each of
+    the rest gets a model that is fitted on all other labelled participants.
+
+    Parameters
+    ----------
+    bids_dir : Path
+        A raw BIDS data set with its derivatives, or a folder of derivatives.
+    out_dir : Path
+        The output folder, which jobs that run side by side may share.
+    inputs : InputSettings
+        Which files are read, and how they become samples and labels.
+    method : MethodSettings
+        The method. As for `inputs`, a saved model supplies the settings that are not named.
+    running : RunSettings
+        The device, the analysis's name, and whether to overwrite or only to plan.
+    participants : sequence of str, optional
+        Those to predict, with or without `sub-`. By default everybody.
+    options : ClassifySettings, optional
+        The model to apply, and whether it may predict seen participants or unknown classes.
+    progress : callable, optional
+        Called with a step's description, the units done and the units in all.
+
+    Returns
+    -------
+    summary : dict
+        `scores` (a row per participant), `mean_accuracy`, `mean_balanced_accuracy` and the `output` folder.
+        A dry run returns `plan` (a row per participant), `memory_gb` and `fits`.
+
+    Raises
+    ------
+    DataError
+        If `options.model` saw a participant's labels or does not suit the data, or if none can be fitted.
+    UsageError
+        If the settings contradict each other or the data.
+    OutputError
+        If `out_dir` holds results of other settings and `overwrite` is off.
+    OclError
+        Its other subclasses, if input is missing, unreadable or not BIDS.
+    """
     options = options or ClassifySettings()
-    job = Analysis(bids_dir, out_dir, inputs, method, running, participants, progress)
-    models = held_out_models(job, "classify", options.model, options.allow_in_sample)
+    job = Analysis("classify", bids_dir, out_dir, inputs, method, running, participants, options, progress)
+    models, names = HeldOutModels(job, options.allow_in_sample), job.study.names
     if options.model and models.saved and not options.allow_other_classes:
         _check_classes(job, models.saved, options.model)
+    settings = {name: models.settings | {"allow_in_sample": name in models.in_sample} for name in names}
+    for name in names:
+        check_tables(job.out, job.study, name, "predictions", settings[name], running.overwrite)
     if running.dry_run:
         return models.plan()
-    settings = {
-        name: models.settings | {"allow_in_sample": name in models.in_sample} for name in job.study.names
-    }
-    for name, recording in job.recordings.items():
-        check_tables(job.out, recording, "predictions", settings[name], running.overwrite)
-    models.check()
+
+    models.read()
     job.out.start()
-    shared = without_calibration(models.settings)
-    rows = []
-    for done, (name, recording) in enumerate(job.recordings.items()):
-        progress("Classifying", done, len(job.recordings))
-        model = models.model_for(name)
-        decoding = model.decode(recording.participant, recording.known)
-        result = Result(
-            job.out, settings[name], recording, model, decoding, is_in_sample(model, job.study, name)
-        )
-        job.out.record("classify", shared)
-        rows.append(_write(result, shared))
-    progress("Classifying", len(rows), len(rows))
+    table = ScoreTable(job, without_calibration(models.settings), reads_everybody=bool(models.training))
+    rows, written = [], []
+    for name in tracked(names, "Classifying", progress):
+        result = Result(job, name, models.model_for(name), settings[name])
+        if result.in_sample:
+            logger.warning("sub-%s: %s", name, _IN_SAMPLE)
+        job.out.record("classify", table.settings)
+        written += result.write_predictions(*[_IN_SAMPLE] * result.in_sample)
+        rows.append(score(result))
+        table.update(rows[-1] | {"model_hash": result.model.digest})
+    clear_orphans(job.out, job.study, "predictions", written, models.settings, running.overwrite)
     scored = [row for row in rows if row["n_samples"]]
     means = {
         f"mean_{measure}": float(np.mean([row[measure] for row in scored])) if scored else None
@@ -79,13 +117,3 @@ def _check_classes(job: Analysis, model: Model, folder: Path) -> None:
             f"{folder} knows the classes {listed(model.classes)}, but {job.bids_dir} has {listed(shown)}.\n"
             "Match them with --label-column or --condition-map, or give --allow-other-classes."
         )
-
-
-def _write(result: Result, settings: dict[str, Any]) -> dict[str, Any]:
-    if result.in_sample:
-        logger.warning("sub-%s: %s", result.name, _IN_SAMPLE)
-    result.log_notes()
-    result.write_predictions(*[_IN_SAMPLE] * result.in_sample)
-    row = score(result)
-    update_scores(result.out, row | {"model_hash": result.model.digest}, settings)
-    return row

@@ -26,7 +26,29 @@ _ITERATIONS = 2
 def demo(
     out_dir: Path, method: MethodSettings, running: RunSettings, progress: Progress = silent
 ) -> dict[str, Any]:
-    """Simulate `out_dir/sourcedata`, then align, classify and evaluate it into `out_dir`."""
+    """Simulate a small study, then align, classify and evaluate it, as `ocl demo` does.
+
+    Parameters
+    ----------
+    out_dir : Path
+        Takes the results, and the study in `sourcedata`.
+    method : MethodSettings
+        The method. `iterations` is 2 unless it is given.
+    running : RunSettings
+        The device, and how earlier outputs are treated.
+    progress : callable, optional
+        Called with a step's description, the units done and the units in all.
+
+    Returns
+    -------
+    summary : dict
+        That of `evaluate`, with the study's path as `data_set`.
+
+    Raises
+    ------
+    OutputError
+        If the folder holds other data, or results of other settings and `overwrite` is off.
+    """
     data, inputs = out_dir / "sourcedata", InputSettings(shared_task="film")
     if method.iterations is None:  # The demo fits some twenty models, and should take a minute.
         method = replace(method, iterations=_ITERATIONS)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ocl_cli import __version__
 from ocl_cli.atomic import atomic_folder, write_json, writing
-from ocl_cli.bids.derivatives import differences, read_record
+from ocl_cli.bids.derivatives import differences, read_entry, read_record
 from ocl_cli.errors import OutputError
 from ocl_cli.locks import locked
 from ocl_cli.progress import Progress, silent
@@ -20,13 +20,40 @@ _RECORD = Path("code", "simulation.json")
 def simulate(
     out_dir: Path, settings: SimulationSettings, running: RunSettings, progress: Progress = silent
 ) -> dict[str, Any]:
-    """Write a raw data set with its derivatives. Only what an earlier simulation wrote is ever replaced."""
+    """Write a simulated raw data set with fMRIPrep-style derivatives, as `ocl simulate` does.
+
+    Only files that an earlier simulation wrote are ever replaced.
+
+    Parameters
+    ----------
+    out_dir : Path
+        A new or empty folder, or one that holds an earlier simulation.
+    settings : SimulationSettings
+        The design, the brains and the scanners.
+    running : RunSettings
+        Of these, `overwrite` and `dry_run` count.
+    progress : callable, optional
+        Called with a step's description, the units done and the units in all.
+
+    Returns
+    -------
+    summary : dict
+        The numbers of `participants`, `runs` and `classes`, and the path `data_set`.
+
+    Raises
+    ------
+    OutputError
+        If the folder holds something else, or a study of other settings and `overwrite` is off.
+    UsageError
+        If a run would be too large to simulate.
+    """
     earlier = read_record(out_dir / _RECORD)
     if not earlier and out_dir.exists() and (not out_dir.is_dir() or any(out_dir.iterdir())):
         raise OutputError(
             f"{out_dir} holds something that is not a simulated study. Give a new or empty folder."
         )
-    if (changed := differences(earlier.get("Settings", {}), settings.to_dict())) and not running.overwrite:
+    recorded = read_entry(out_dir / _RECORD, "Settings")
+    if (changed := differences(recorded, settings.to_dict())) and not running.overwrite:
         raise OutputError(
             f"{out_dir} was simulated with other settings: {'; '.join(changed)}.\n"
             "Give --overwrite to replace it, or another folder."
@@ -34,8 +61,11 @@ def simulate(
     summary = {"participants": settings.participants, "runs": settings.runs, "classes": settings.classes}
     if running.dry_run:
         return {"dry_run": True, "settings": settings.to_dict()}
-    if running.overwrite or not earlier.get("Complete"):
-        _write(out_dir, settings, earlier.get("Files", []), progress)
+    files = read_entry(out_dir / _RECORD, "Files", [str])
+    if earlier and not (recorded and (files or earlier.get("Files") == [])):
+        raise OutputError(f"{out_dir / _RECORD} is damaged. Delete the study, or give another folder.")
+    if running.overwrite or earlier.get("Complete") is not True:
+        _write(out_dir, settings, files, progress)
     return {**summary, "data_set": str(out_dir)}
 
 
@@ -62,7 +92,7 @@ def _write(out_dir: Path, settings: SimulationSettings, earlier_files: list[str]
 def _remove(out_dir: Path, name: str) -> None:
     """Delete one file of the study, and the folders that this leaves empty."""
     path = out_dir / name
-    if path.exists() and path.resolve().is_relative_to(out_dir.resolve()):
+    if path.is_file() and path.resolve().is_relative_to(out_dir.resolve()):
         path.unlink()
         while not any((path := path.parent).iterdir()):
             path.rmdir()

@@ -9,17 +9,21 @@ from typing import Any
 from ocl_cli import method as ocl
 from ocl_cli.bids.derivatives import is_unchanged, write_table
 from ocl_cli.errors import UsageError
-from ocl_cli.progress import Progress, silent
+from ocl_cli.method.planning import uses_calibration
+from ocl_cli.progress import Progress, silent, tracked
 from ocl_cli.settings.commands import SuggestSettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
 from ocl_cli.workflows.support.analysis import Analysis
-from ocl_cli.workflows.support.held_out import held_out_models
-from ocl_cli.workflows.support.outputs import Result, common_entities
+from ocl_cli.workflows.support.held_out import HeldOutModels
+from ocl_cli.workflows.support.outputs import common_entities
 from ocl_cli.workflows.support.provenance import without_calibration
+from ocl_cli.workflows.support.results import Result
 
 logger = logging.getLogger(__name__)
+
+_DESCRIPTION = "Samples to label, best first. Fill in trial_type and give the table to --calibration-labels."
 
 
 def suggest(
@@ -32,35 +36,78 @@ def suggest(
     options: SuggestSettings | None = None,
     progress: Progress = silent,
 ) -> dict[str, Any]:
-    """Write each selected participant's questions, best first, with the model that `classify` would use."""
+    """Write a table of the samples that are most worth labelling for each selected participant.
+
+    This is `ocl suggest`. It uses the model that `classify` would, and never replaces a table with answers.
+
+    Parameters
+    ----------
+    bids_dir : Path
+        A raw BIDS data set with its derivatives, or a folder of derivatives.
+    out_dir : Path
+        The output folder, which jobs that run side by side may share.
+    inputs : InputSettings
+        Which files are read, and how they become samples and labels.
+    method : MethodSettings
+        The method. As for `inputs`, a saved model supplies the settings that are not named.
+    running : RunSettings
+        The device, the analysis's name, and whether to overwrite or only to plan.
+    participants : sequence of str, optional
+        Those to rank samples for, with or without `sub-`. By default everybody.
+    options : SuggestSettings, optional
+        The model to apply, and how many samples to suggest.
+    progress : callable, optional
+        Called with a step's description, the units done and the units in all.
+
+    Returns
+    -------
+    summary : dict
+        `suggestions` (a row per sample, best first within a participant) and the paths of the `tables`.
+        A dry run returns `plan` (a row per participant), `memory_gb` and `fits`.
+
+    Raises
+    ------
+    DataError
+        If `options.model` saw a participant's labels or does not suit the data, or if none can be fitted.
+    UsageError
+        If the method has no use for a new participant's labels, or the settings contradict the data.
+    OutputError
+        If `out_dir` holds results of other settings and `overwrite` is off.
+    OclError
+        Its other subclasses, if input is missing, unreadable or not BIDS.
+    """
     options = options or SuggestSettings()
-    job = Analysis(bids_dir, out_dir, inputs, method, running, participants, progress)
-    models = held_out_models(job, "suggest", options.model, allow_in_sample=False)
-    if models.settings["preset"] == "paper":
-        raise UsageError("--preset paper cannot use a new participant's labels. Use --preset anchored.")
+    job = Analysis("suggest", bids_dir, out_dir, inputs, method, running, participants, options, progress)
+    _check_method(job.method)
+    models = HeldOutModels(job)
+    _check_method(MethodSettings.from_dict(models.settings))
     if running.dry_run:
         return models.plan()
-    models.check()
+
+    models.read()
     job.out.start()
     job.out.record("suggest", without_calibration(models.settings))
     questions, tables = [], []
-    for done, (name, recording) in enumerate(job.recordings.items()):
-        progress("Ranking samples", done, len(job.recordings))
-        model = models.model_for(name)
-        decoding = model.decode(recording.participant, recording.known)
-        result = Result(job.out, models.settings, recording, model, decoding, in_sample=False)
-        result.log_notes()
-        rows, gains = ocl.suggest(model, recording.participant, recording.known, options.count, decoding)
-        table = recording.questions(rows).assign(rank=range(1, len(rows) + 1), gain=gains)
-        sidecar = result.sidecar(
-            "Samples to label, best first. Fill in trial_type and give the table to --calibration-labels.",
-            recording.files,
+    for name in tracked(job.study.names, "Ranking samples", progress):
+        result = Result(job, name, models.model_for(name), models.settings)
+        recording = result.recording
+        rows, gains = ocl.suggest(
+            result.model, recording.participant, recording.known, options.count, result.decoding
         )
-        tables.append(str(write_table(_free_path(result), table, sidecar)))
+        table = recording.questions(rows).assign(rank=range(1, len(rows) + 1), gain=gains)
+        tables.append(
+            str(write_table(_free_path(result), table, result.sidecar(_DESCRIPTION, recording.files)))
+        )
         questions += table.drop(columns="trial_type").to_dict("records")
-    progress("Ranking samples", len(tables), len(tables))
     logger.info("Fill in trial_type, then run `ocl classify` with --calibration-labels %s", out_dir)
     return {"suggestions": questions, "tables": tables}
+
+
+def _check_method(method: MethodSettings) -> None:
+    if not uses_calibration(method):
+        raise UsageError(
+            f"--preset {method.preset} cannot use a new participant's labels. Use --preset anchored."
+        )
 
 
 def _free_path(result: Result) -> Path:

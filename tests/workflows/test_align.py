@@ -3,6 +3,8 @@ import json
 import logging
 import shutil
 from pathlib import Path
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 import numpy as np
 import pytest
@@ -37,7 +39,7 @@ def test_the_list_of_files(aligned, bold_study):
 def test_sources_lead_back_to_the_input(aligned):
     links = json.loads((aligned[0] / "dataset_description.json").read_text())["DatasetLinks"]
     sources = [uri.split(":") for uri in sidecar(aligned[0], "02", "timeseries")["Sources"]]
-    paths = [Path(links[name].removeprefix("file://"), path) for _, name, path in sources]
+    paths = [Path(url2pathname(urlparse(links[name]).path), path) for _, name, path in sources]
     assert all(path.is_file() for path in paths)
     assert paths[0].name.endswith("_bold.nii.gz") and any(path.name.endswith("_events.tsv") for path in paths)
 

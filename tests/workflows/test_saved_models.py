@@ -1,7 +1,13 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 
+from ocl_cli.settings.commands import ClassifySettings
+from ocl_cli.settings.inputs import InputSettings
+from ocl_cli.settings.method import MethodSettings
+from ocl_cli.settings.running import RunSettings
+from ocl_cli.workflows.classify import classify
 from tests.cli import (
     QUICK,
     change_labels,
@@ -51,6 +57,20 @@ def test_a_model_predicts_without_its_training_data_and_supplies_its_settings(
     )
     assert tables(tmp_path / "a", "04", "predictions").equals(tables(tmp_path / "b", "04", "predictions"))
     assert not (tmp_path / "a/models").exists()
+
+
+def test_the_functions_inherit_settings_as_the_commands_do(model, newcomer, tmp_path):
+    def predict(out, inputs):
+        classify(
+            newcomer, out, inputs, MethodSettings(), RunSettings(), options=ClassifySettings(model=model)
+        )
+        return sidecar(out, "04", "predictions")["Settings"]
+
+    succeed("classify", newcomer, tmp_path / "command", "participant", "--model", model)
+    assert predict(tmp_path / "python", InputSettings())["onset_shift"] == 1
+    assert contents(tmp_path / "python") == contents(tmp_path / "command")
+    assert predict(tmp_path / "named", InputSettings(onset_shift=0))["onset_shift"] == 0
+    assert predict(tmp_path / "replaced", replace(InputSettings(), dummy_scans=1))["onset_shift"] == 1
 
 
 def test_other_preparation_is_pointed_out_or_refused(model, newcomer, tmp_path):

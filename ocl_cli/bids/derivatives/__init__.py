@@ -1,7 +1,7 @@
 """Name and write every output of an analysis."""
 
 from ocl_cli.bids.derivatives.folder import Derivatives
-from ocl_cli.bids.derivatives.records import check_settings, differences, read_record, spelt
+from ocl_cli.bids.derivatives.records import check_settings, differences, read_entry, read_record, spelt
 from ocl_cli.bids.derivatives.tables import is_unchanged, read_table, sidecar_of, write_image, write_table
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "check_settings",
     "differences",
     "is_unchanged",
+    "read_entry",
     "read_record",
     "read_table",
     "sidecar_of",

@@ -3,14 +3,15 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ocl_cli import __version__
-from ocl_cli.atomic import to_json, write_json, write_text
-from ocl_cli.bids.derivatives.records import check_settings, read_record
-from ocl_cli.bids.derivatives.tables import FORMAT_VERSION
+from ocl_cli.atomic import to_json, write_json, write_text, writing
+from ocl_cli.bids.derivatives.records import check_settings, read_entry, read_record
+from ocl_cli.bids.derivatives.tables import FORMAT_VERSION, sidecar_of
 from ocl_cli.errors import OutputError
 from ocl_cli.locks import locked
 
@@ -47,9 +48,8 @@ class Derivatives:
 
     @property
     def model(self) -> Path:
-        return self.root / (
-            f"model_{self.name}" if self.name else "model"
-        )  # pybids reads model-X as an entity.
+        # An underscore, because pybids reads model-X as an entity.
+        return self.root / (f"model_{self.name}" if self.name else "model")
 
     @property
     def report(self) -> Path:
@@ -62,13 +62,16 @@ class Derivatives:
     @property
     def recorded_links(self) -> dict[str, str]:
         """The `DatasetLinks` that earlier jobs left."""
-        links = read_record(self.root / "dataset_description.json").get("DatasetLinks")
-        return links if isinstance(links, dict) else {}
+        links = read_entry(self.root / "dataset_description.json", "DatasetLinks")
+        return {name: url for name, url in links.items() if isinstance(url, str)}
 
-    @property
-    def has_named_analyses(self) -> bool:
-        """Whether a job with `--name` has left results."""
-        return any((self.root / "logs").glob("settings-*-*.json"))
+    def linked_to(self, links: Mapping[str, Path]) -> "Derivatives":
+        """This analysis with its input data sets. It takes no link's name from an analysis of other data."""
+        # An analysis that has the folder to itself keeps its links' names, so they follow data that moved.
+        has_named_analyses = any((self.root / "logs").glob("settings-*-*.json"))
+        taken, ending = self.recorded_links, self.name or "_unnamed" * has_named_analyses
+        free = {role for role, root in links.items() if taken.get(role) in (None, _absolute(root).as_uri())}
+        return replace(self, links={role + ending * (role not in free): root for role, root in links.items()})
 
     def held_out_model(self, participant: str) -> Path:
         """The folder of the model that was fitted on everybody but this participant."""
@@ -108,14 +111,18 @@ class Derivatives:
         """Refuse a folder that is not ours to write, or where `command` ran with other settings."""
         self._check_writable()
         description = self.root / "dataset_description.json"
+        if description.exists() and not read_record(description):
+            raise OutputError(
+                f"{description} is damaged or empty, so it is not known whose files lie beside it.\n"
+                "If ocl wrote this folder, delete that file; otherwise give a folder of its own."
+            )
         is_input = self.root.resolve() in [root.resolve() for root in self.links.values()]
         if is_input or (description.exists() and not _made_by_ocl(read_record(description))):
             raise OutputError(
                 f"{self.root} holds another data set, whose files ocl will not touch.\n"
                 f"Give a folder of its own, such as {self.root / 'derivatives' / 'ocl'}."
             )
-        earlier = read_record(self._settings_file(command)).get("Settings", {})
-        check_settings(self.root, earlier, settings, overwrite)
+        check_settings(self.root, read_entry(self._settings_file(command), "Settings"), settings, overwrite)
 
     def start(self) -> None:
         """Create the folder and its description. Call it once every check has passed."""
@@ -135,6 +142,14 @@ class Derivatives:
         with locked(path):
             write_text(path, text)
         return path
+
+    def remove(self, path: Path) -> None:
+        """Delete a table with its sidecar, and the folders that this leaves empty."""
+        with writing(path):
+            path.unlink(missing_ok=True)
+            sidecar_of(path).unlink(missing_ok=True)
+        with suppress(OSError):
+            os.removedirs(path.parent)
 
     def _named(self, stem: str) -> str:
         return f"{stem}-{self.name}" if self.name else stem

@@ -16,9 +16,24 @@ def read_record(path: Path) -> dict[str, Any]:
     """The object in a JSON file; empty where there is none or it is damaged."""
     try:
         content = json.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return {}
     return content if isinstance(content, dict) else {}
+
+
+def read_entry(path: Path, key: str, shape: Any = dict) -> Any:
+    """An object or a list in a record; empty where it is missing or not of that shape."""
+    entry = read_record(path).get(key)
+    return entry if has_shape(entry, shape) else [] if isinstance(shape, list) else {}
+
+
+def has_shape(value: Any, shape: Any) -> bool:
+    """Whether JSON fits a shape: a type, `[shape]` for a list, or `{key: shape}` for an object."""
+    if isinstance(shape, list):
+        return isinstance(value, list) and all(has_shape(item, shape[0]) for item in value)
+    if isinstance(shape, dict):
+        return isinstance(value, dict) and all(has_shape(value.get(key), shape[key]) for key in shape)
+    return isinstance(value, shape)
 
 
 def differences(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

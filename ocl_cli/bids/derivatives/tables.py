@@ -53,8 +53,8 @@ def _write_with_sidecar(path: Path, save: Callable[[Path], object], sidecar: Map
 
 
 def is_unchanged(path: Path) -> bool:
-    """Whether a file is still as it was written, by the digest in its sidecar."""
-    return read_record(sidecar_of(path)).get("Digest") == _digest(path)
+    """Whether a file is there and as it was written, by the digest in its sidecar."""
+    return path.is_file() and read_record(sidecar_of(path)).get("Digest") == _digest(path)
 
 
 def _digest(path: Path) -> dict[str, str]:

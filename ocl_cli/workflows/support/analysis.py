@@ -1,4 +1,4 @@
-"""What `align`, `classify` and `suggest` share: the participants, their training data and the output."""
+"""What `align`, `classify` and `suggest` share: their settings, participants, training data and output."""
 
 import shutil
 import tempfile
@@ -12,11 +12,13 @@ from typing import Any
 from ocl_cli.bids import Recording, Study, open_study
 from ocl_cli.bids.derivatives import Derivatives
 from ocl_cli.method import resolve_device
-from ocl_cli.progress import Progress
+from ocl_cli.progress import Progress, tracked
+from ocl_cli.settings.commands import ModelSettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
 from ocl_cli.workflows.support.identity import describe_participant
+from ocl_cli.workflows.support.inheritance import inherited_settings, model_folder
 from ocl_cli.workflows.support.outputs import open_outputs
 from ocl_cli.workflows.support.provenance import CALIBRATION, recorded_settings, start_folder, training_inputs
 
@@ -27,18 +29,26 @@ _MOST_IN_MEMORY = 256 * 2**20
 class Analysis:
     """One job on one data set. Everything is read when it is first needed, and once."""
 
+    step: str
+    """`align group`, `align participant`, `classify` or `suggest`."""
     bids_dir: Path
     out_dir: Path
     inputs: InputSettings
     method: MethodSettings
     running: RunSettings
     participants: Sequence[str] | None
+    options: ModelSettings
     progress: Progress
     _training: dict[str, Recording] = field(default_factory=dict, init=False, repr=False)
     _identities: dict[str, dict[str, Any]] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.device = resolve_device(self.running.device)
+        if self.options.model_settings:
+            named, given = self.options.model, self.inputs.given() | self.method.given()
+            folder = model_folder(named) if named else Derivatives(self.out_dir, self.running.name).model
+            values = inherited_settings(folder, bool(named), self.bids_dir, self.step, given) | given
+            self.inputs, self.method = InputSettings.from_dict(values), MethodSettings.from_dict(values)
         if start := start_folder(self.method):  # So that jobs in other directories find it.
             self.method = replace(self.method, init=str(start))
 
@@ -49,11 +59,8 @@ class Analysis:
 
     @cached_property
     def cohort(self) -> Study:
-        """Everybody, as training data."""
-        return self.for_training(None)
-
-    def for_training(self, participants: Sequence[str] | None) -> Study:
-        """These participants without calibration, which concerns only those who are held out."""
+        """Those whom models are fitted on, read without calibration: at participant level, everybody."""
+        participants = self.participants if self.step == "align group" else None
         if participants == self.participants and not self.calibrates:
             return self.study
         return self._open(training_inputs(self.study), participants)
@@ -61,10 +68,6 @@ class Analysis:
     @property
     def calibrates(self) -> bool:
         return any(getattr(self.inputs, name) for name in CALIBRATION)
-
-    @property
-    def embeds_shared_task(self) -> bool:
-        return self.study.tasks == [(self.inputs.shared_task or "-").removeprefix("task-")]
 
     @cached_property
     def out(self) -> Derivatives:
@@ -79,18 +82,18 @@ class Analysis:
         """The selected participants' data."""
         return self._load(self.study, self.study.names, "Reading participants")
 
-    def training(self, study: Study, names: Sequence[str]) -> list[Recording]:
-        """These participants of `study` as training data: the same objects at every call."""
+    def training(self, names: Sequence[str]) -> list[Recording]:
+        """These participants of the cohort: the same objects at every call."""
         if not self.calibrates:
             self._training.update(self.recordings)
         missing = [name for name in names if name not in self._training]
-        self._training.update(self._load(study, missing, "Reading training participants"))
+        self._training.update(self._load(self.cohort, missing, "Reading training participants"))
         return [self._training[name] for name in names]
 
-    def identity(self, study: Study, name: str) -> dict[str, Any]:
+    def identity(self, name: str) -> dict[str, Any]:
         """What a model keeps about this training participant. Every held-out model asks for it."""
         if name not in self._identities:
-            self._identities[name] = describe_participant(study, name)
+            self._identities[name] = describe_participant(self.cohort, name)
         return self._identities[name]
 
     def _open(self, inputs: InputSettings, participants: Sequence[str] | None) -> Study:
@@ -108,12 +111,7 @@ class Analysis:
         return Path(folder)
 
     def _load(self, study: Study, names: Sequence[str], description: str) -> dict[str, Recording]:
-        loaded = {}
-        for done, name in enumerate(names):
-            self.progress(description, done, len(names))
-            loaded[name] = study.load(name)
-            self.progress(description, done + 1, len(names))
-        return loaded
+        return {name: study.load(name) for name in tracked(names, description, self.progress)}
 
 
 def _belongs_on_disk(study: Study) -> bool:

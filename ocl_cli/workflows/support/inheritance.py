@@ -5,15 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ocl_cli.bids.derivatives import Derivatives, spelt
+from ocl_cli.bids.derivatives import spelt
 from ocl_cli.errors import OclError
-from ocl_cli.method import load_model
 from ocl_cli.settings.base import flag
-from ocl_cli.settings.commands import ModelSettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
-from ocl_cli.settings.running import RunSettings
-from ocl_cli.workflows.support.provenance import CALIBRATION, data_set_name
+from ocl_cli.workflows.support.provenance import CALIBRATION, data_set_name, read_model
 
 logger = logging.getLogger(__name__)
 
@@ -36,32 +33,20 @@ def model_folder(named: Path) -> Path:
 
 
 def inherited_settings(
-    bids_dir: Path,
-    out_dir: Path,
-    options: ModelSettings,
-    running: RunSettings,
-    step: str,
-    given: Mapping[str, Any],
+    folder: Path, is_named: bool, bids_dir: Path, step: str, given: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The settings of `--model`, else of `OUT_DIR/model`, that are not among those `given`.
-
-    The `step` that made `OUT_DIR/model` inherits nothing from it: a flag that is dropped there is meant.
-    """
-    folder = model_folder(options.model) if options.model else Derivatives(out_dir, running.name).model
-    if not options.model_settings or not folder.is_dir():
-        return {}
+    """The settings of `--model` (`is_named`) or of `OUT_DIR/model` that are not among those `given`."""
     try:
-        model = load_model(folder, "cpu")
-    except OclError:  # The workflow reports it, with a remedy that suits the command.
+        model = read_model(folder)
+    except OclError:  # There is none, or the workflow reports it with a remedy that suits the command.
         return {}
-    if options.model is None and model.provenance.get("step") == step:
+    if is_named:
+        names = [*PREPARATION, *_PARTS_OF_THE_DATA_SET * _is_training_set(bids_dir, model.provenance)]
+    elif model.provenance.get("step") == step:  # A flag that is dropped from the fitting command is meant.
         return {}
-    stored = model.provenance.get("inputs", {})
-    if options.model is None:
-        names = [name for name in InputSettings.types() if name not in CALIBRATION]
     else:
-        is_home = _is_training_set(bids_dir, model.provenance)
-        names = [*PREPARATION, *(_PARTS_OF_THE_DATA_SET if is_home else ())]
+        names = [name for name in InputSettings.types() if name not in CALIBRATION]
+    stored = model.provenance.get("inputs", {})
     if "mask" in given or not _mask_exists(stored.get("mask")):
         names = [name for name in names if name not in _MASK]
     offered = {name: stored[name] for name in names if name in stored} | model.settings.to_dict()
@@ -78,8 +63,8 @@ def _is_training_set(bids_dir: Path, provenance: Mapping[str, Any]) -> bool:
     return same_name or str(bids_dir.resolve()) in provenance.get("folders", [])
 
 
-def _mask_exists(mask: str | None) -> bool:
+def _mask_exists(mask: object) -> bool:
     """For a pattern, whether the folder before its first placeholder does."""
-    if mask is None:
+    if not isinstance(mask, str):
         return False
     return Path(mask.partition("{")[0] + "x").parent.is_dir() if "{" in mask else Path(mask).exists()

@@ -5,9 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from ocl_cli.bids import Study
-from ocl_cli.bids.derivatives import read_record
+from ocl_cli.bids.derivatives.records import has_shape, read_record
 from ocl_cli.bids.loading.cache import content_digest
+from ocl_cli.errors import DataError, UsageError
+from ocl_cli.method import Model, load_model
 from ocl_cli.method.encoder.storage import WEIGHTS_FILE
+from ocl_cli.method.storage import DESCRIPTION_FILE
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 
@@ -17,18 +20,48 @@ CALIBRATION = {"calibration_run": (), "calibration_task": None, "calibration_lab
 START = "the weights of --init"
 """Recorded beside the settings, since a folder can be trained further."""
 
-_ORDERLESS = ("session_label", "task", "calibration_run", "mask_label", "confounds", "conditions")
+MOST_COMPARED = 50
+"""How many others' data a job checks for changes. It keeps a participant's job quick in a large study."""
+
+ORDERLESS = ("session_label", "task", "calibration_run", "mask_label", "confounds", "conditions")
+
+_PERSON = {"name": str, "data_set": str, "images": [str]}
+_PROVENANCE = {
+    "settings": dict,
+    "inputs": dict,
+    "folders": [str],
+    "participants": [_PERSON | {"fingerprint": str}],
+    "start": [_PERSON],
+}
+
+
+def read_model(folder: Path, device: str = "cpu") -> Model:
+    """Load a model, and refuse one whose provenance is not as ocl writes it."""
+    model = load_model(folder, device)
+    try:
+        for key, shape in _PROVENANCE.items():
+            if key in model.provenance and not has_shape(model.provenance[key], shape):
+                raise UsageError(f"Its entry {key!r} has the wrong form.")
+        InputSettings.converted(model.provenance.get("inputs", {}))
+    except UsageError as error:
+        raise DataError(
+            f"The provenance in {folder / DESCRIPTION_FILE} is damaged. {error}\n"
+            "Copy the whole folder again, or fit a new model."
+        ) from error
+    return model
 
 
 def recorded_settings(study: Study, inputs: InputSettings, method: MethodSettings) -> dict[str, Any]:
     """The settings in a form that stays equal when files move or flags are spelt in another way."""
     values = absolute_inputs(inputs) | method.to_dict()
-    values |= {name: sorted(set(values[name])) for name in _ORDERLESS}
+    values |= {name: sorted(set(values[name])) for name in ORDERLESS}
     for name in ("mask", "bids_filter_file", "calibration_labels"):
         if (path := getattr(inputs, name)) is not None:
             values[name] = _file_identity(path, study)
     if start := start_folder(method):
         values["init"] = str(start)
+        if (start / DESCRIPTION_FILE).exists():
+            read_model(start)  # Its provenance passes to the models that start from it.
         if (start / WEIGHTS_FILE).is_file():
             values[START] = content_digest(start / WEIGHTS_FILE)[:16]
     values["task"] = values["task"] or study.tasks

@@ -1,0 +1,79 @@
+"""What headers and tables rule out where settings or a model meet the data. No voxel is read."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from ocl_cli.bids import Study
+from ocl_cli.errors import DataError
+from ocl_cli.method import Model
+from ocl_cli.method.planning import Outline, check_model, check_plan
+from ocl_cli.participant import classes_beyond
+from ocl_cli.settings.method import MethodSettings
+
+
+def labelled_names(study: Study) -> tuple[str, ...]:
+    """The participants who have samples of some class."""
+    return tuple(name for name in study.names if study.describe(name).classes)
+
+
+def check_fits(
+    method: MethodSettings, cohort: Study, study: Study, folds: Mapping[tuple[str, ...], Sequence[str]]
+) -> None:
+    """Refuse models that cannot be fitted on these names of `cohort`, or then decode those of `study`."""
+    outlines = _outlines(cohort, sorted({name for training in folds for name in training}))
+    checked: Counter[frozenset[str]] = Counter()
+    for training, targets in folds.items():
+        people = [outlines[name] for name in training]
+        classes = frozenset(label for one in people for label in one.classes)
+        checked[classes] += 1
+        if checked[classes] <= 2:  # Two leave-one-out folds cover everybody; further ones only cost time.
+            check_plan(method, people)
+            if len(classes) == 1 or not (classes or people[0].has_shared):
+                found = f"a single class, {min(classes)!r}" if classes else "no labelled class"
+                raise DataError(
+                    f"The training participants of {cohort.bids_dir} have {found}; fitting takes two.\n"
+                    "Check --raw, --label-column and --conditions. A film without labels needs --shared-task."
+                )
+        # Those who never train must be like those who do, but that their classes may be any.
+        others = [replace(_outline(study, name), classes=()) for name in targets if name not in outlines]
+        if others := [one for one in others if one.space == people[0].space]:
+            check_plan(method, people + others)
+        for name in targets:
+            _check_calibration(study, name, classes)
+
+
+def check_decoding(model: Model, study: Study, name: str) -> None:
+    """Refuse a model that does not fit this participant."""
+    person = _outline(study, name)
+    if model.voxels is not None and person.space == model.space:
+        person = replace(person, voxels=int(np.isin(model.voxels, study._plan(name).region.voxels).sum()))
+    check_model(model, person)
+    _check_calibration(study, name, model.classes)
+
+
+def _outline(study: Study, name: str) -> Outline:
+    one = study.describe(name)
+    return Outline(name, one.kind, one.samples, one.voxels, one.space, one.has_shared, one.classes, one.site)
+
+
+def _outlines(study: Study, names: Sequence[str]) -> dict[str, Outline]:
+    """In a common space, a model has only the voxels that are in everybody's mask."""
+    outlines = {name: _outline(study, name) for name in names}
+    spaces = {one.space for one in outlines.values()}
+    if len(spaces) != 1 or None in spaces:
+        return outlines
+    common = reduce(np.intersect1d, (study._plan(name).region.voxels for name in names))
+    return {name: replace(one, voxels=len(common)) for name, one in outlines.items()}
+
+
+def _check_calibration(study: Study, name: str, classes: Collection[str]) -> None:
+    known = study._plan(name).known if study.describe(name).calibration_samples else None
+    if strangers := classes_beyond(known, classes):
+        raise DataError(
+            f"The calibration labels of sub-{name} include {', '.join(strangers)}, "
+            "which no training participant has.\nChoose classes with --conditions, or see --condition-map."
+        )
