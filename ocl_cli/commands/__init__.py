@@ -7,12 +7,10 @@ from collections.abc import Sequence
 
 from ocl_cli import __version__
 from ocl_cli.commands.arguments import choose_command
-from ocl_cli.commands.catalogue import Invocation
+from ocl_cli.commands.boutiques import descriptor
 from ocl_cli.commands.options import help_text, parse
 from ocl_cli.commands.terminal import printable
 from ocl_cli.errors import InputOutputError, OclError, UsageError, is_out_of_memory
-
-_INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -25,7 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         print("Interrupted. Finished files are intact; run the command again to go on.", file=sys.stderr)
-        return _INTERRUPTED
+        return 130
     except Exception as error:
         if {"-v", "-vv", "-vvv", "--verbose"} & set(words):
             traceback.print_exc()
@@ -39,26 +37,15 @@ def _dispatch(words: list[str]) -> None:
     if "--version" in words:
         print(f"ocl {__version__}")
     elif {"--bids-exec-spec", "--bids_exec_spec"} & set(words):
-        from ocl_cli.commands.boutiques import descriptor
-
         print(descriptor())
     elif not words:
         raise UsageError(f"Give a command.\n\n{help_text(None)}")
     elif {"-h", "--help"} & set(words):
         print(help_text(choose_command(words)))
     else:
-        _run(parse(words))
+        from ocl_cli.commands.job import run_job
 
-
-def _run(invocation: Invocation) -> None:
-    from ocl_cli.commands.environment import job_environment
-    from ocl_cli.commands.job import job_reporting
-    from ocl_cli.commands.summary import print_summary
-
-    with job_environment(invocation.running, invocation.out_dir), job_reporting(invocation) as progress:
-        summary = invocation.command.run(invocation, progress)
-    if invocation.is_main_process:
-        print_summary(summary, invocation.terminal.json)
+        run_job(parse(words))
 
 
 def _explained(error: Exception) -> OclError:

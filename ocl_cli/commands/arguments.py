@@ -2,122 +2,85 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import Field
 from difflib import get_close_matches
-from typing import get_origin
 
-from ocl_cli.commands.catalogue import COMMANDS, LAUNCHER_COMMANDS, LAUNCHER_OPTIONS, Command, Option
+from ocl_cli.commands.catalogue import COMMANDS, LAUNCHER_COMMANDS, LAUNCHER_OPTIONS, Command
 from ocl_cli.errors import AnalysisLevelError, UsageError
-from ocl_cli.settings.base import flag
+from ocl_cli.settings.base import is_list
 
-ALIASES = {
-    "-w": "--work-dir",
-    "--n-cpus": "--nprocs",
-    "--nthreads": "--nprocs",
-    "-q": "--quiet",
-} | dict.fromkeys(("-v", "-vv", "-vvv"), "--verbose")
+ALIASES = {"-w": "--work-dir", "--n-cpus": "--nprocs", "--nthreads": "--nprocs", "-q": "--quiet"}
+ALIASES |= dict.fromkeys(("-v", "-vv", "-vvv"), "--verbose")
 # Launchers pass these to every app; ocl never validates its input, so there is nothing to skip.
 _WITHOUT_EFFECT = ("--skip-bids-validator", "--skip-bids-validation")
+_FLAG = re.compile(r"-(?![\d.]|$)")
 
-
-@dataclass
-class Flag:
-    """A flag as it was met, with the values that follow it."""
-
-    spelling: str
-    values: list[str] = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        return self.spelling.removeprefix("--").replace("-", "_")
-
-    def expanded(self) -> list[str]:
-        """The flag once for each of its values."""
-        return [f"{self.spelling}={value}" for value in self.values] or [self.spelling]
+Flags = list[tuple[str, list[str]]]
+"""Each flag with the values that follow it."""
 
 
 def choose_command(words: Sequence[str]) -> Command | None:
     """The command that is named, or that the analysis level implies; None if neither is there."""
-    name, positionals = _first_look(words)
-    return COMMANDS[name] if name else LAUNCHER_COMMANDS.get("".join(positionals[2:]))
+    positionals = _leading(words)
+    return COMMANDS.get("".join(positionals[:1])) or LAUNCHER_COMMANDS.get("".join(positionals[2:]))
 
 
-def split(words: Sequence[str]) -> tuple[Command, list[str], list[Flag], list[Flag]]:
-    """The command, its positional arguments, its flags, and flags that only the other level takes."""
-    name, positionals = _first_look(words)
-    if name:
-        command, at = COMMANDS[name], list(words).index(name)
-        positionals, flags = _separate(
-            [*words[:at], *words[at + 1 :]], command.options, len(command.arguments)
-        )
-        return command, positionals, flags, []
+def split(words: Sequence[str]) -> tuple[Command, list[str], Flags, list[str]]:
+    """The command, its positional arguments, its flags, and the flags that only the other level takes."""
+    positionals = _leading(words)
+    if command := COMMANDS.get(name := "".join(positionals[:1])):
+        rest = list(words)
+        rest.remove(name)
+        return command, *_separate(rest, command.options, len(command.arguments)), []
     if len(positionals) != 3:
-        near = get_close_matches("".join(positionals[:1]), COMMANDS, n=1)
+        near = get_close_matches(name, COMMANDS, n=1)
         hint = f"Did you mean {near[0]}?" if near else "See ocl --help."
         raise UsageError(f"Give a command ({', '.join(COMMANDS)}), or BIDS_DIR OUT_DIR and a level. {hint}")
-    if positionals[2] not in LAUNCHER_COMMANDS:
+    if not (command := LAUNCHER_COMMANDS.get(positionals[2])):
         raise AnalysisLevelError(f"{positionals[2]!r} is not an analysis level. Give participant or group.")
-    command = LAUNCHER_COMMANDS[positionals[2]]
-    flags = _separate(words, LAUNCHER_OPTIONS, 3)[1]
-    others = LAUNCHER_OPTIONS.keys() - command.options.keys()
-    foreign = [met for met in flags if met.name.removeprefix("no_") in others]
-    return command, positionals, [met for met in flags if met not in foreign], foreign
+    flags, others = _separate(words, LAUNCHER_OPTIONS, 3)[1], LAUNCHER_OPTIONS.keys() - command.options.keys()
+    foreign = [flag for flag, _ in flags if _setting(flag).removeprefix("no_") in others]
+    return command, positionals, [(flag, values) for flag, values in flags if flag not in foreign], foreign
 
 
-def _first_look(words: Sequence[str]) -> tuple[str | None, list[str]]:
-    """The name of the command, if there is one, and the positionals of the launchers' order."""
-    if words and words[0] in COMMANDS:
-        return words[0], []
-    positionals = _separate(words, LAUNCHER_OPTIONS, 3)[0]
-    return (positionals[0] if positionals and positionals[0] in COMMANDS else None), positionals
+def _leading(words: Sequence[str]) -> list[str]:
+    """The command that comes first, or else the positionals of the launchers' order."""
+    return [words[0]] if words and words[0] in COMMANDS else _separate(words, LAUNCHER_OPTIONS, 3)[0]
 
 
-def _separate(
-    words: Sequence[str], options: Mapping[str, Option], wanted: int
-) -> tuple[list[str], list[Flag]]:
+def _separate(words: Sequence[str], options: Mapping[str, Field], wanted: int) -> tuple[list[str], Flags]:
     positionals: list[str] = []
-    flags: list[Flag] = []
+    flags: Flags = []
     rest = list(words)
-    while rest:
-        word = rest.pop(0)
-        if word == "--":
-            positionals, rest = positionals + rest, []
-        elif _is_flag(word):
+    while rest and (word := rest.pop(0)) != "--":
+        if _FLAG.match(word):
             flags.append(_take_flag(word, rest, options))
         else:
             positionals.append(word)
-    if len(positionals) < wanted:
-        positionals += _take_back(flags, wanted - len(positionals))
-    return positionals, [met for met in flags if met.spelling not in _WITHOUT_EFFECT]
+    positionals += rest
+    if (missing := wanted - len(positionals)) > 0:
+        # A list has swallowed them: preferably one that ends in a level, else one that ends in a path.
+        lists = [values for _, values in flags if len(values) > missing]
+        with_level = [values for values in lists if values[-1] in LAUNCHER_COMMANDS]
+        for values in (with_level or [values for values in lists if "/" in values[-1]])[-1:]:
+            positionals += values[-missing:]
+            del values[-missing:]
+    return positionals, [(flag, values) for flag, values in flags if flag not in _WITHOUT_EFFECT]
 
 
-def _take_flag(word: str, rest: list[str], options: Mapping[str, Option]) -> Flag:
+def _take_flag(word: str, rest: list[str], options: Mapping[str, Field]) -> tuple[str, list[str]]:
     """Read a flag, and remove its values from `rest`."""
     spelling, joined, value = word.partition("=")
-    spelling = spelling.replace("_", "-")
-    met = Flag(ALIASES.get(spelling, spelling), [value] if joined else [])
-    option = options.get(met.name)
-    if joined or option is None or option.kind is bool:
-        return met
-    while rest and not _is_flag(rest[0]) and (get_origin(option.kind) is tuple or not met.values):
-        met.values.append(rest.pop(0))
-    if not met.values:
-        raise UsageError(
-            f"{flag(met.name)} needs a value. Write one that starts with a dash as {word}=VALUE."
-        )
-    return met
+    flag, values = ALIASES.get(spelling := spelling.replace("_", "-"), spelling), [value] * len(joined)
+    option = options.get(_setting(flag))
+    if joined or option is None or option.type is bool:
+        return flag, values
+    while rest and not _FLAG.match(rest[0]) and (is_list(option.type) or not values):
+        values.append(rest.pop(0))
+    if not values:
+        raise UsageError(f"{flag} needs a value. Write one that starts with a dash as {word}=VALUE.")
+    return flag, values
 
 
-def _take_back(flags: list[Flag], missing: int) -> list[str]:
-    """Return the positionals that a list before them swallowed: those that end in a level, if any do."""
-    greedy = [met for met in flags if len(met.values) > missing]
-    with_level = [met for met in greedy if met.values[-1] in LAUNCHER_COMMANDS]
-    paths = [met for met in greedy if "/" in met.values[-1]]
-    for met in (with_level or paths)[-1:]:
-        met.values, taken = met.values[:-missing], met.values[-missing:]
-        return taken
-    return []
-
-
-def _is_flag(word: str) -> bool:
-    return re.match(r"-(?![\d.]|$)", word) is not None
+def _setting(flag: str) -> str:
+    return flag.removeprefix("--").replace("-", "_")

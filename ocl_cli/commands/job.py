@@ -1,4 +1,4 @@
-"""What a running job tells: progress and messages on standard error, and its log file."""
+"""Run one job, with its progress and messages on standard error and its log file."""
 
 import logging
 import os
@@ -15,8 +15,11 @@ from pathlib import Path
 
 from ocl_cli import __version__
 from ocl_cli.commands.catalogue import Invocation
-from ocl_cli.commands.terminal import printable
+from ocl_cli.commands.environment import job_environment
+from ocl_cli.commands.terminal import print_summary, printable
 from ocl_cli.progress import Progress, silent
+from ocl_cli.settings.commands import TerminalSettings
+from ocl_cli.settings.running import RunSettings
 
 logger = logging.getLogger(__name__)
 
@@ -24,34 +27,30 @@ _SECONDS_BETWEEN_LINES = 10.0
 _MOST_ALIKE, _MOST_ALIKE_WARNINGS = 2, 5
 
 
-@contextmanager
-def job_reporting(call: Invocation) -> Iterator[Progress]:
-    """Route the logs while a workflow runs, and yield the function that shows its progress."""
-    terminal = call.terminal
-    quiet = terminal.quiet or not call.is_main_process
-    with ExitStack() as stack:
+def run_job(call: Invocation) -> None:
+    """Run the workflow with its logs routed and its progress shown, and print its summary."""
+    terminal, running = TerminalSettings.from_dict(call.values), RunSettings.from_dict(call.values)
+    quiet, log = terminal.quiet or not call.is_main_process, JobLog(call.command.name)
+    level = logging.WARNING if quiet else logging.DEBUG if terminal.verbose else logging.INFO
+    with job_environment(running, call.out_dir), ExitStack() as stack:
         show = silent if quiet else stack.enter_context(_bars()) if sys.stderr.isatty() else PlainLines()
-        level = logging.WARNING if quiet else logging.DEBUG if terminal.verbose else logging.INFO
-        log = JobLog(call.command.name)
         stack.enter_context(_handlers(Messages(level), log))
-        logger.debug(
-            "ocl %s with %d threads: ocl %s", __version__, call.running.threads, shlex.join(call.words)
-        )
+        logger.debug("ocl %s with %d threads: ocl %s", __version__, running.threads, shlex.join(call.words))
         for warning in call.warnings:
             logger.warning(warning)
 
         def progress(description: str, done: int, total: int) -> None:
             if call.command.name == "pretrain" and call.is_main_process and call.out_dir.is_dir():
-                log.open(call.out_dir / "logs")
+                log.write(call.out_dir / "logs")
             show(description, done, total)
 
         try:
-            yield progress
+            summary = call.run(progress)
         except BaseException:
-            log.handle(
-                logger.makeRecord(__name__, logging.ERROR, "", 0, "The job stopped.", (), sys.exc_info())
-            )
+            log.handle(logger.makeRecord("", logging.ERROR, "", 0, "The job stopped.", (), sys.exc_info()))
             raise
+    if call.is_main_process:
+        print_summary(summary, terminal.json)
 
 
 class Messages(logging.Handler):
@@ -84,26 +83,24 @@ class JobLog(logging.Handler):
         super().__init__()
         self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         unique = f"{socket.gethostname().split('.')[0]}-{os.getpid()}-{uuid.uuid4().hex[:4]}"
-        self._file_name = f"{time.strftime('%Y%m%d-%H%M%S')}_{command}_{unique}.log"
-        self._path: Path | None = None
+        self._name = f"{time.strftime('%Y%m%d-%H%M%S')}_{command}_{unique}.log"
+        self._folder: Path | None = None
         self._pending: list[str] = []
-
-    def open(self, folder: Path) -> None:
-        self._path = self._path or folder / self._file_name
-        self._write()
 
     def emit(self, record: logging.LogRecord) -> None:
         self._pending.append(self.format(record) + "\n")
-        if folder := getattr(record, "log_folder", None):
-            self.open(folder)
-        self._write()
+        self.write(getattr(record, "log_folder", None))
 
-    def _write(self) -> None:
-        if self._path and self._pending:
+    def write(self, folder: Path | None) -> None:
+        """Append what is pending to the file, which lies in the first folder that was named."""
+        self._folder = self._folder or folder
+        if self._folder and self._pending:
             with suppress(OSError):  # A full disk is reported by the output that meets it.
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                with self._path.open("a", encoding="utf-8", errors="backslashreplace") as stream:
-                    stream.writelines(self._pending)
+                self._folder.mkdir(parents=True, exist_ok=True)
+                with (self._folder / self._name).open(
+                    "a", encoding="utf-8", errors="backslashreplace"
+                ) as log:
+                    log.writelines(self._pending)
                 self._pending.clear()
 
 
@@ -127,12 +124,8 @@ def _bars() -> Iterator[Progress]:
     from rich import progress as rich
     from rich.console import Console
 
-    columns = (
-        rich.TextColumn("{task.description}", markup=False),
-        rich.BarColumn(),
-        rich.MofNCompleteColumn(),
-        rich.TimeElapsedColumn(),
-    )
+    label = rich.TextColumn("{task.description}", markup=False)
+    columns = label, rich.BarColumn(), rich.MofNCompleteColumn(), rich.TimeElapsedColumn()
     tasks: dict[str, rich.TaskID] = {}
     with rich.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
 

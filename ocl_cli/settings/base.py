@@ -7,12 +7,11 @@ one of these, with or without `| None`.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from functools import cache
+from dataclasses import Field, dataclass, field, fields
 from numbers import Integral, Real
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, Self, Union, get_args, get_origin, get_type_hints
+from typing import Any, Self, Union, get_args, get_origin
 
 from ocl_cli.errors import UsageError
 
@@ -43,6 +42,28 @@ def without_none(kind: Any) -> Any:
     return kind
 
 
+def is_list(kind: Any) -> bool:
+    """Whether a setting of this type takes several values."""
+    return get_origin(without_none(kind)) is tuple
+
+
+def item_kind(kind: Any) -> Any:
+    """The type of a setting's value, or of each of its items."""
+    return get_args(without_none(kind))[0] if is_list(kind) else without_none(kind)
+
+
+def choices(kind: Any) -> tuple[str, ...]:
+    """The values that a setting allows, if it lists them."""
+    return get_args(item_kind(kind))
+
+
+def as_path(text: str) -> Path:
+    """A path, but never the working directory for an empty text."""
+    if not text:
+        raise UsageError("A path is empty. Is a shell variable unset, or a key of the config file blank?")
+    return Path(text)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """A group of settings. Values are converted to their declared types and checked on creation."""
@@ -64,25 +85,18 @@ class Settings:
     @classmethod
     def converted(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         """Those of `values` that belong to the group, each one checked and of its declared type."""
-        return {
-            one.name: _convert(one.name, values[one.name], cls.types()[one.name], one.metadata)
-            for one in fields(cls)
-            if one.name in values
-        }
+        return {one.name: _convert(one, values[one.name]) for one in fields(cls) if one.name in values}
 
     def given(self) -> dict[str, Any]:
         """The settings that were named on creation or differ from their default."""
         named = object.__getattribute__(self, "_named")
-        chosen = [
-            one.name for one in fields(self) if one.name in named or vars(self)[one.name] != one.default
-        ]
-        return {name: vars(self)[name] for name in chosen}
+        values = ((one, getattr(self, one.name)) for one in fields(self))
+        return {one.name: value for one, value in values if one.name in named or value != one.default}
 
     @classmethod
-    @cache
     def types(cls) -> dict[str, Any]:
         """Each setting's declared type."""
-        return get_type_hints(cls)
+        return {one.name: one.type for one in fields(cls)}
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
@@ -100,38 +114,35 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value
 
 
-def _convert(name: str, value: Any, kind: Any, bounds: Mapping[str, Any]) -> Any:
-    if value is None and NoneType in get_args(kind):
+def _convert(declared: Field, value: Any) -> Any:
+    if value is None and NoneType in get_args(declared.type):
         return None
-    kind = without_none(kind)
-    if get_origin(kind) is tuple:
-        items = value if isinstance(value, list | tuple) else [value]
-        return tuple(_convert(name, item, get_args(kind)[0], bounds) for item in items)
-    if get_origin(kind) is Literal:
-        value = {True: "yes", False: "no"}[value] if isinstance(value, bool) else value
-        if value not in get_args(kind):
-            raise UsageError(f"{flag(name)} must be one of {', '.join(get_args(kind))}, not {value!r}.")
-        return value
-    if kind is bool:
-        if not isinstance(value, bool):
-            raise UsageError(f"{flag(name)} must be true or false, not {value!r}.")
-        return value
-    if kind in (int, float):
-        return _number(name, value, kind, bounds)
-    if isinstance(value, bool) or not isinstance(value, str | Path | int):
-        raise UsageError(f"{flag(name)} must be text, not {value!r}.")
-    return kind(str(value))
+    if is_list(declared.type):
+        return tuple(
+            _item(declared, item) for item in (value if isinstance(value, list | tuple) else [value])
+        )
+    return _item(declared, value)
 
 
-def _number(name: str, value: Any, kind: type, bounds: Mapping[str, Any]) -> Any:
-    accepted, wanted = (Integral, "a whole number") if kind is int else (Real, "a finite number")
-    if isinstance(value, bool) or not isinstance(value, accepted) or not math.isfinite(value):
-        raise UsageError(f"{flag(name)} must be {wanted}, not {value!r}.")
-    number = kind(value)
-    if bounds["least"] is not None and number < bounds["least"]:
-        raise UsageError(f"{flag(name)} must be at least {bounds['least']}, not {number}.")
-    if bounds["above"] is not None and number <= bounds["above"]:
-        raise UsageError(f"{flag(name)} must be above {bounds['above']}, not {number}.")
-    if bounds["most"] is not None and number > bounds["most"]:
-        raise UsageError(f"{flag(name)} must be at most {bounds['most']}, not {number}.")
-    return number
+def _item(declared: Field, value: Any) -> Any:
+    def require(holds: bool, wanted: str) -> None:
+        if not holds:
+            raise UsageError(f"{flag(declared.name)} must be {wanted}, not {value!r}.")
+
+    kind, is_bool = item_kind(declared.type), isinstance(value, bool)
+    if allowed := choices(kind):
+        value = ("yes" if value else "no") if is_bool else value
+        require(value in allowed, f"one of {', '.join(allowed)}")
+    elif kind is bool:
+        require(is_bool, "true or false")
+    elif kind in (int, float):
+        accepted, wanted = (Integral, "a whole number") if kind is int else (Real, "a finite number")
+        require(not is_bool and isinstance(value, accepted) and math.isfinite(value), wanted)
+        value, (least, above, most) = kind(value), map(declared.metadata.get, ("least", "above", "most"))
+        require(least is None or value >= least, f"at least {least}")
+        require(above is None or value > above, f"above {above}")
+        require(most is None or value <= most, f"at most {most}")
+    else:
+        require(not is_bool and isinstance(value, str | Path | int), "text")
+        value = as_path(str(value)) if kind is Path else str(value)
+    return value

@@ -2,6 +2,7 @@ import pytest
 
 from ocl_cli.commands.options import parse
 from ocl_cli.settings.evaluation import parse_grid
+from ocl_cli.settings.inputs import InputSettings
 from tests.cli import refuse
 
 TEXT = """# Réglages
@@ -22,7 +23,7 @@ COMMAND = ["evaluate", "in", "out", "group", "--config"]
 def test_a_file_is_read_however_it_was_saved(tmp_path, encoding, newline):
     (tmp_path / "a.toml").write_text(TEXT, encoding=encoding, newline=newline)
     call = parse([*COMMAND, str(tmp_path / "a.toml")])
-    inputs = call.analysis()["inputs"]
+    inputs = InputSettings.from_dict(call.values)
     assert (inputs.onset_shift, inputs.conditions, inputs.common_space) == (-5, ("café", "house"), "yes")
     assert str(inputs.mask) == "C:\\temp\\roi.nii.gz"
     assert parse_grid(call.values["grid"]) == {"alpha": (0.25, 0.5)}
@@ -31,7 +32,7 @@ def test_a_file_is_read_however_it_was_saved(tmp_path, encoding, newline):
 def test_flags_win(tmp_path):
     (tmp_path / "a.toml").write_text(TEXT, encoding="utf-8")
     call = parse([*COMMAND, str(tmp_path / "a.toml"), "--onset-shift", "0", "--conditions", "cat"])
-    assert (call.values["onset_shift"], call.values["conditions"]) == (0, ["cat"])
+    assert (call.values["onset_shift"], *call.values["conditions"]) == (0, "cat")
 
 
 @pytest.mark.parametrize(
@@ -39,6 +40,8 @@ def test_flags_win(tmp_path):
     [
         ("alpah = 0.5", "Did you mean alpha?"),
         ("alpha = 5", "--alpha must be at most 1"),
+        ('alpha = "half"', "--alpha"),
+        ("alpha = true", "finite number"),
         ("alpha = 0,5", "alpha = 0,5"),
         ("onset-shift = 1\nonset_shift = 2", "set twice"),
         ("[method]\nalpha = 0.5", "at the top"),

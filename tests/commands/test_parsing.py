@@ -9,6 +9,7 @@ from ocl_cli import __version__
 from ocl_cli.commands.catalogue import COMMANDS
 from ocl_cli.commands.options import parse
 from ocl_cli.settings.base import flag
+from ocl_cli.settings.commands import ParticipantSettings
 from tests.cli import refuse, run
 
 
@@ -27,16 +28,16 @@ from tests.cli import refuse, run
 )
 def test_every_spelling_means_the_same(line):
     call = parse(line.split())
-    arguments = call.analysis()
     assert (call.command.name, call.level, call.paths) == ("align", "participant", (Path("in"), Path("out")))
-    assert (arguments["participants"], arguments["inputs"].onset_shift) == (("01", "02"), -5)
+    assert ParticipantSettings.from_dict(call.values).participants == ("01", "02")
+    assert call.values["onset_shift"] == -5
 
 
 def test_values_stay_as_typed():
     call = parse(
         ["classify", "in", "out", "participant", "--conditions", "a_b", "=1+1", "two words", "group"]
     )
-    assert call.values == {"conditions": ["a_b", "=1+1", "two words", "group"]}
+    assert list(call.values["conditions"]) == ["a_b", "=1+1", "two words", "group"]
 
 
 def test_launchers_may_pass_the_same_flags_to_both_levels():
@@ -60,8 +61,8 @@ def test_launchers_may_pass_the_same_flags_to_both_levels():
         ("align in out participant --alpah 1", 64, "--alpha"),
         ("align in out participant --alpha 2", 64, "at most 1"),
         ("align in out participant --alpha nan", 64, "finite"),
-        ("align in out participant --nprocs two", 64, "whole number"),
-        ("align in out participant --hrf glover", 64, "spm, none"),
+        ("align in out participant --nprocs two", 64, "integer"),
+        ("align in out participant --hrf glover", 64, "spm"),
         ("align in out participant --task --overwrite", 64, "--task needs a value"),
         ("align in out participant --participant-label=", 64, "empty label"),
         ("align in out participant --model=", 64, "path is empty"),
@@ -92,7 +93,7 @@ import sys
 from ocl_cli.commands import main
 for line in ("--help", "--version", "evaluate --help", "align a b participant --alpha 9", "--bids-exec-spec"):
     main(line.split())
-heavy = {"numpy", "torch", "pandas", "nibabel", "pydantic", "rich.console"}
+heavy = {"numpy", "torch", "pandas", "nibabel", "rich.console"}
 sys.exit(", ".join(heavy & set(sys.modules)) or 0)
 """
     finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

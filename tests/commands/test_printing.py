@@ -3,12 +3,11 @@ import io
 import logging
 import os
 import sys
-from dataclasses import replace
 
 import pytest
 
 from ocl_cli.commands import main
-from ocl_cli.commands.catalogue import COMMANDS
+from ocl_cli.commands.catalogue import Invocation
 from ocl_cli.errors import DataError
 from tests.cli import refuse, run
 
@@ -18,7 +17,7 @@ logger = logging.getLogger("ocl_cli.example")
 @pytest.fixture
 def workflow(monkeypatch):
     """Make a function the workflow of `ocl demo`."""
-    return lambda function: monkeypatch.setitem(COMMANDS, "demo", replace(COMMANDS["demo"], run=function))
+    return lambda function: monkeypatch.setattr(Invocation, "run", function)
 
 
 def working(call, progress):
