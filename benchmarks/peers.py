@@ -19,12 +19,14 @@ from fmralign import GroupAlignment
 from fmralign.methods import Procrustes as ScaledProcrustes
 
 from ocl_cli.bids import open_study
-from ocl_cli.evaluation.baselines.across import AcrossParticipants, Procrustes, SharedResponse
-from ocl_cli.evaluation.members import Member
+from ocl_cli.evaluation.baselines.procrustes import Procrustes
+from ocl_cli.evaluation.baselines.srm import SharedResponse
+from ocl_cli.evaluation.cohort import Scorable
+from ocl_cli.evaluation.methods import Method
 from ocl_cli.participant import Array
 from ocl_cli.settings.evaluation import TrialSettings
 from ocl_cli.settings.inputs import InputSettings
-from ocl_cli.workflows.support.evaluate_inputs import as_member
+from ocl_cli.workflows.support.evaluate_inputs import as_scorable
 
 TOLERANCE = 0.02
 SETS = {
@@ -59,14 +61,14 @@ class FmralignProcrustes(Procrustes):
         return peer.scale * peer.R[: rows.shape[1], : template.shape[1]]
 
 
-def accuracy(baseline: type[AcrossParticipants], members: list[Member]) -> float:
+def accuracy(baseline: type[Method], people: list[Scorable]) -> float:
     """The mean over held-out participants."""
-    settings, scores = TrialSettings(), []
-    for member in members:
-        training = [other.labelled for other in members if other is not member]
-        fitted = baseline(training, settings, calibrated=member.known is not None)
-        predicted = fitted.predict(member.participant, member.known, [settings.nu])[0]
-        scores.append(np.mean(predicted[member.scored] == member.truth))
+    settings, scores = TrialSettings(proportions="free"), []
+    for one in people:
+        training = [other for other in people if other is not one]
+        fitted = baseline(training, settings, calibrated=one.known is not None)
+        predicted = fitted.predict(one.participant, one.known)
+        scores.append(np.mean(predicted[one.scored] == one.truth))
     return float(np.mean(scores))
 
 
@@ -77,9 +79,9 @@ def main() -> int:
     print("| set | srm | BrainIAK | procrustes | fmralign |\n|---|---|---|---|---|")
     for name in parser.parse_args().sets:
         study = open_study(data / name, SETS[name])
-        members = [as_member(study.load(participant)) for participant in study.names]
+        people = [as_scorable(study.load(participant)) for participant in study.names]
         scores = [
-            accuracy(one, members) for one in (SharedResponse, BrainiakSrm, Procrustes, FmralignProcrustes)
+            accuracy(one, people) for one in (SharedResponse, BrainiakSrm, Procrustes, FmralignProcrustes)
         ]
         largest = max(largest, abs(scores[0] - scores[1]), abs(scores[2] - scores[3]))
         print(f"| {name} | {' | '.join(f'{score:.3f}' for score in scores)} |", flush=True)

@@ -8,15 +8,15 @@ import pandas as pd
 
 from ocl_cli.errors import DataError
 from ocl_cli.evaluation import tables
-from ocl_cli.evaluation.folds import Fold
-from ocl_cli.evaluation.grids import Grid, grid_for
-from ocl_cli.evaluation.methods import obstacle
-from ocl_cli.evaluation.outcomes import Outcome
+from ocl_cli.evaluation.analyses.studies import study_tasks
+from ocl_cli.evaluation.cohort import Cohort
+from ocl_cli.evaluation.cross_validation.folds import Fold
+from ocl_cli.evaluation.cross_validation.grids import Grid, grid_for
+from ocl_cli.evaluation.cross_validation.outcomes import Outcome
+from ocl_cli.evaluation.cross_validation.runner import Runner
+from ocl_cli.evaluation.cross_validation.search import search
+from ocl_cli.evaluation.cross_validation.tasks import METHODS, FoldTask
 from ocl_cli.evaluation.results import Results
-from ocl_cli.evaluation.runner import Cohort, Runner
-from ocl_cli.evaluation.search import search, testable
-from ocl_cli.evaluation.studies import StudyTrial, study_trials
-from ocl_cli.evaluation.trials import Trial
 from ocl_cli.method import check_training
 from ocl_cli.method.preprocessing.voxels import common_space
 from ocl_cli.participant import classes_beyond
@@ -41,19 +41,19 @@ class Experiment:
         """Refuse what no fold could fit, before any training. Returns warnings about what is handled."""
         warnings = []
         for fold in self.folds:
-            training, test = fold.members(self.cohort)
-            check_training([member.labelled for member in training], self.settings)
-            taught = {label for member in training for label in member.labels[member.labelled.has_class]}
-            for member in test:
-                if strangers := classes_beyond(member.known, taught):
+            training, test = fold.split(self.cohort)
+            check_training(training, self.settings)
+            taught = {label for one in training for label in one.labels[one.has_class]}
+            for one in test:
+                if strangers := classes_beyond(one.known, taught):
                     raise DataError(
-                        f"The calibration labels of sub-{member.name} include "
+                        f"The calibration labels of sub-{one.name} include "
                         f"{_listed(strangers)}, which "
                         "no training participant has.\nSelect the classes that they share with --conditions."
                     )
-                if untaught := set(member.truth) - taught:
+                if untaught := set(one.truth) - taught:
                     warnings.append(
-                        f"sub-{member.name} has {_listed(untaught)}, which no training participant of its "
+                        f"sub-{one.name} has {_listed(untaught)}, which no training participant of its "
                         "fold has. Those samples count as errors; see --conditions and --condition-map."
                     )
         if "voxels" in self.evaluation.baselines and not common_space(
@@ -68,12 +68,12 @@ class Experiment:
         """Compute what is not kept yet, and tabulate."""
         warnings, seed = self.check(), self.settings.random_seed
         chosen, searched, skipped = search(self._able, self._grids, self.evaluation.inner_folds, runner)
-        trials = self._outer_trials(chosen)
-        finished = list(zip(trials, runner.run(trials, "Scoring folds and controls"), strict=True))
+        tasks = self._outer_tasks(chosen)
+        finished = list(zip(tasks, runner.run(tasks, "Scoring folds and controls"), strict=True))
         reasons = self._obstacles() + _failures(finished)
         studied, study_reasons = self._run_studies(runner)
         scores, ours = tables.scores_table(finished), tables.predictions_of(finished, "ocl")
-        detailed = [outcome for trial, outcome in finished if trial.detailed]
+        detailed = [outcome for task, outcome in finished if task.detailed]
         return Results(
             folds=tables.folds_table(self.folds, self.cohort),
             search=searched,
@@ -99,62 +99,63 @@ class Experiment:
 
     @cached_property
     def _has_labels(self) -> bool:
-        return any(member.scored.any() for member in self.cohort.values())
+        return any(one.scored.any() for one in self.cohort.values())
 
     @cached_property
-    def _given(self) -> list[Trial]:
-        """One trial for each method and fold, with the settings as the user gave them."""
+    def _given(self) -> list[FoldTask]:
+        """One task for each method and fold, with the settings as the user gave them."""
         methods = ("ocl", *self.evaluation.baselines)
-        return [Trial(method, fold, self.settings) for method in methods for fold in self.folds]
+        return [FoldTask(method, fold, self.settings) for method in methods for fold in self.folds]
 
     @cached_property
-    def _able(self) -> list[Trial]:
-        trials = [replace(one, fold=testable(one.method, one.fold, self.cohort)) for one in self._given]
-        return [trial for trial in trials if trial.fold.test]
+    def _able(self) -> list[FoldTask]:
+        tasks = [one.testable(self.cohort) for one in self._given]
+        return [task for task in tasks if task.fold.test]
 
     @cached_property
     def _grids(self) -> dict[str, Grid]:
-        film = all(member.participant.shared is not None for member in self.cohort.values())
-        return {one.method: grid_for(one.method, self.settings, self.evaluation, film) for one in self._given}
+        participants = [one.participant for one in self.cohort.values()]
+        methods = {task.method for task in self._given}
+        return {name: grid_for(name, self.settings, self.evaluation, participants) for name in methods}
 
-    def _outer_trials(self, chosen: Sequence[Trial]) -> list[Trial]:
+    def _outer_tasks(self, chosen: Sequence[FoldTask]) -> list[FoldTask]:
         """The controls keep each fold's chosen settings, so that they test the pipeline that is reported."""
-        ours = [trial for trial in chosen if trial.method == "ocl"]
-        sites = [{self.cohort[name].participant.site for name in trial.fold.training} for trial in ours]
+        ours = [task for task in chosen if task.method == "ocl"]
+        sites = [{self.cohort[name].participant.site for name in task.fold.training} for task in ours]
         by_site = self.evaluation.by_site and any(len(found) > 1 for found in sites)
-        siblings = [replace(trial, method=method) for method in _SITE_METHODS if by_site for trial in ours]
+        siblings = [replace(task, method=method) for method in _SITE_METHODS if by_site for task in ours]
         return [
-            replace(trial, control=control, detailed=(trial.method, control) == ("ocl", "none"))
+            replace(task, control=control, detailed=(task.method, control) == ("ocl", "none"))
             for control in ("none", *self.evaluation.controls)
-            for trial in (*ours, *siblings, *chosen[len(ours) :])
+            for task in (*ours, *siblings, *chosen[len(ours) :])
         ]
 
     def _obstacles(self) -> Reasons:
         blocked: dict[tuple[str, str], list[str]] = {}
-        for trial in self._given if self._has_labels else ():
-            training = [self.cohort[name] for name in trial.fold.training]
-            for name in trial.fold.test:
-                reason = obstacle(trial.method, self.cohort[name], training)
+        for task in self._given if self._has_labels else ():
+            training = [self.cohort[name] for name in task.fold.training]
+            for name in task.fold.test:
+                reason = METHODS[task.method].obstacle(self.cohort[name], training)
                 if reason and self.cohort[name].scored.any():
-                    blocked.setdefault((trial.method, reason), []).append(f"sub-{name}")
-        runs = {trial.method for trial in self._able}
+                    blocked.setdefault((task.method, reason), []).append(f"sub-{name}")
+        runs = {task.method for task in self._able}
         return [
             (method, f"Not for {', '.join(names)}. {reason}" if method in runs else reason)
             for (method, reason), names in blocked.items()
         ]
 
-    def _run_studies(self, runner: Runner) -> tuple[list[tuple[StudyTrial, Outcome]], Reasons]:
-        trials, reasons = [], []
+    def _run_studies(self, runner: Runner) -> tuple[list[tuple[str, str, FoldTask, Outcome]], Reasons]:
+        planned, reasons, with_noise = [], [], "noise" in self.evaluation.controls
         for study in self.evaluation.studies if self._has_labels else ("films",):
             try:
-                trials += study_trials(study, self._given, self.cohort, "noise" in self.evaluation.controls)
+                planned += [(study, *one) for one in study_tasks(study, self._given, self.cohort, with_noise)]
             except DataError as error:
                 reasons.append((f"{study} study", str(error)))
-        outcomes = runner.run([one.trial for one in trials], "Running the studies")
-        finished = list(zip(trials, outcomes, strict=True))
+        outcomes = runner.run([task for *_, task in planned], "Running the studies")
+        finished = [(*one, outcome) for one, outcome in zip(planned, outcomes, strict=True)]
         reasons += [
-            (f"{one.study} study", f"{one.trial.method} at {one.level}: {outcome.failure}")
-            for one, outcome in finished
+            (f"{study} study", f"{task.method} at {level}: {outcome.failure}")
+            for study, level, task, outcome in finished
             if outcome.failure
         ]
         if not self._has_labels and not any(outcome.predictions for outcome in outcomes):
@@ -165,12 +166,12 @@ class Experiment:
 def _failures(finished: tables.Finished) -> Reasons:
     """A baseline that fails is listed. Without ocl there is nothing to report."""
     reasons = []
-    for trial, outcome in finished:
-        if outcome.failure and trial.detailed:
-            raise DataError(f"In fold {trial.fold.name}: {outcome.failure}")
+    for task, outcome in finished:
+        if outcome.failure and task.detailed:
+            raise DataError(f"In fold {task.fold.name}: {outcome.failure}")
         if outcome.failure:
-            control = "" if trial.control == "none" else f" of the {trial.control} control"
-            reasons.append((trial.method, f"In fold {trial.fold.name}{control}: {outcome.failure}"))
+            control = "" if task.control == "none" else f" of the {task.control} control"
+            reasons.append((task.method, f"In fold {task.fold.name}{control}: {outcome.failure}"))
     return reasons
 
 

@@ -1,58 +1,136 @@
-"""The methods that are compared, and when one cannot run."""
+"""The interface of a method that is scored, and ocl behind it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
 
-import numpy as np
+from ocl_cli.evaluation.cohort import Scorable
+from ocl_cli.method import Model, fit, fit_by_site, refit_classifier
+from ocl_cli.method.planning import has_linear_map
+from ocl_cli.participant import Array, Labelled, Labels, Participant
+from ocl_cli.settings.evaluation import TrialSettings
+from ocl_cli.settings.method import MethodSettings
 
-from ocl_cli.evaluation.members import Member
-from ocl_cli.participant import Labelled
+Changes = dict[str, Any]
+"""Settings that differ from those which the user gave."""
 
-DESCRIPTIONS = {
-    "ocl": "Orthogonal Contrastive Learning, as in ocl classify",
-    "pooled": "ocl with one encoder trained on all sites at once",
-    "merged": "ocl fitted at each site alone, and combined as by ocl merge",
-    "voxels": "a linear SVM on voxels, with no alignment",
-    "srm": "the shared response model, then a linear SVM",
-    "procrustes": "Procrustes hyperalignment, then a linear SVM",
-    "own": "a linear SVM on the participant's own labels from all other runs",
-    "self-training": "labels spread from the calibration samples, without other participants",
-    "smoothing": "ocl's anchor with temporal smoothing in place of the encoder",
-}
-
-BUILT_ON_OCL = ("ocl", "pooled", "merged", "smoothing")
+NUS: tuple[Changes, ...] = ({"nu": 0.2}, {"nu": 0.8})
 
 
-def obstacle(method: str, member: Member, training: Sequence[Member]) -> str | None:
-    """Why the method cannot predict this held-out member, if it cannot."""
-    calibrated = _calibration_classes(member) >= 2
-    if method in ("srm", "procrustes"):
-        film = all(one.participant.shared is not None for one in (member, *training))
-        if not film and not calibrated:
-            return (
-                "It needs rows that correspond between participants: a shared stimulus (--shared-task) or "
-                "calibration labels (--calibration-run)."
+@dataclass(eq=False)
+class Method(ABC):
+    """One method in one fold. It is fitted when it is first asked to predict."""
+
+    training: Sequence[Labelled]
+    settings: TrialSettings
+    calibrated: bool = False
+    """Whether held-out participants will come with calibration labels."""
+    device: str = "cpu"
+
+    description: ClassVar[str]
+    """A phrase for the report and the methods paragraph."""
+    citation: ClassVar[str] = ""
+    """A key of the report's references."""
+    studies: ClassVar[tuple[str, ...]] = ("added-noise", "voxels", "time-points", "calibration")
+    """The optional studies in which it takes part."""
+    classifier_grid: ClassVar[tuple[Changes, ...]] = ()
+    """What the search tries without a new fit, through `predict_each`."""
+    sees_labels: ClassVar[bool] = False
+    """Whether `known` holds all the held-out labels, which the method then cross-validates by itself."""
+
+    @staticmethod
+    def obstacle(held_out: Scorable, training: Sequence[Scorable]) -> str | None:
+        """Why the method cannot predict this participant, if it cannot."""
+        return None
+
+    @staticmethod
+    def fit_grid(given: TrialSettings, participants: Sequence[Participant]) -> list[Changes]:
+        """What the quick search tries, each with a fit of its own."""
+        return []
+
+    @staticmethod
+    def expects_proportions(settings: TrialSettings) -> bool:
+        """Whether it expects a held-out participant's classes in the training proportions."""
+        return settings.proportions == "training" and has_linear_map(settings)
+
+    @abstractmethod
+    def predict(self, participant: Participant, known: Labels | None = None) -> Labels:
+        """(T,) classes. `known` holds the calibration labels, and `UNKNOWN` for all other samples."""
+
+    def predict_each(
+        self, participant: Participant, known: Labels | None, classifiers: Sequence[Changes]
+    ) -> list[Labels]:
+        """The predictions under each of these changes to the classifier."""
+        return [self.predict(participant, known)]
+
+    def embed(self, participant: Participant, known: Labels | None = None) -> Array:
+        """(T, d) the samples in the shared space. Only the `films` study needs it."""
+        raise NotImplementedError
+
+
+class Ocl(Method):
+    """ocl, fitted by site where there are several."""
+
+    description = "Orthogonal Contrastive Learning, as in ocl classify"
+    studies: ClassVar[tuple[str, ...]] = (*Method.studies, "ablations", "films")
+    classifier_grid = (*NUS, *({"kernel": "rbf", "kernel_scale": scale} for scale in (0.25, 1.0)))
+
+    @staticmethod
+    def fit_grid(given: TrialSettings, participants: Sequence[Participant]) -> list[Changes]:
+        if not has_linear_map(given):
+            return [{"temperature": 0.1}]
+        return [*({"alpha": alpha} for alpha in (0.25, 0.5) if alpha != given.alpha), {"iterations": 0}]
+
+    @property
+    def method_settings(self) -> MethodSettings:
+        """The settings with which the model is fitted."""
+        return MethodSettings.from_dict(vars(self.settings))
+
+    @cached_property
+    def model(self) -> Model:
+        """The fitted model."""
+        return fit_by_site(self.training, self.method_settings, self.device)
+
+    def predict(self, participant: Participant, known: Labels | None = None) -> Labels:
+        return self.model.decode(participant, known).predicted
+
+    def predict_each(
+        self, participant: Participant, known: Labels | None, classifiers: Sequence[Changes]
+    ) -> list[Labels]:
+        decoding = self.model.decode(participant, known)
+        return [
+            self._refitted(changes).classify(decoding.embedding) if changes else decoding.predicted
+            for changes in classifiers
+        ]
+
+    def embed(self, participant: Participant, known: Labels | None = None) -> Array:
+        return self.model.decode(participant, known).embedding
+
+    @cached_property
+    def _refits(self) -> dict[str, Model]:
+        return {}
+
+    def _refitted(self, changes: Changes) -> Model:
+        if repr(changes) not in self._refits:
+            self._refits[repr(changes)] = refit_classifier(
+                self.model, replace(self.model.settings, **changes)
             )
-    if method == "self-training" and not calibrated:
-        return "It starts from calibration labels of at least two classes (--calibration-run)."
-    if method == "smoothing" and member.participant.times is None:
-        return "The samples are not volumes in time, so there is nothing to smooth over."
-    if method == "own" and not _classes_recur(member):
-        return "It needs classes that recur in two or more of the participant's runs."
-    return None
+        return self._refits[repr(changes)]
 
 
-def _calibration_classes(member: Member) -> int:
-    if member.known is None:
-        return 0
-    return len(set(member.known[Labelled(member.participant, member.known).has_class]))
+class Pooled(Ocl):
+    """ocl with no regard to sites."""
+
+    description = "ocl with one encoder trained on all sites at once"
+
+    @cached_property
+    def model(self) -> Model:
+        return fit(self.training, self.method_settings, self.device)
 
 
-def _classes_recur(member: Member) -> bool:
-    """Whether every scored run can be predicted from the others."""
-    labelled = member.labelled.has_class
-    for run in member.scored_runs:
-        inside = member.participant.runs == run
-        elsewhere = np.unique(member.labels[labelled & ~inside])
-        if len(elsewhere) < 2 or not np.isin(member.labels[member.scored & inside], elsewhere).any():
-            return False
-    return True
+class Merged(Ocl):
+    """ocl merged from its sites' models, which the runner fits as jobs of their own."""
+
+    description = "ocl fitted at each site alone, and combined as by ocl merge"

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from ocl_cli.evaluation.outcomes import Prediction
+from ocl_cli.evaluation.cross_validation.outcomes import Prediction
 
 
 @dataclass(frozen=True, eq=False)

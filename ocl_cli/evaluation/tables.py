@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ocl_cli.evaluation import films, statistics
-from ocl_cli.evaluation.controls import ALARM_LEVEL, above_chance
-from ocl_cli.evaluation.folds import Fold
-from ocl_cli.evaluation.outcomes import Outcome, Prediction
-from ocl_cli.evaluation.runner import Cohort
-from ocl_cli.evaluation.studies import StudyTrial
-from ocl_cli.evaluation.trials import Trial
+from ocl_cli.evaluation import statistics
+from ocl_cli.evaluation.cohort import Cohort
+from ocl_cli.evaluation.cross_validation import films
+from ocl_cli.evaluation.cross_validation.folds import Fold
+from ocl_cli.evaluation.cross_validation.outcomes import Outcome, Prediction
+from ocl_cli.evaluation.cross_validation.tasks import FoldTask
+from ocl_cli.evaluation.statistics.controls import ALARM_LEVEL, above_chance
 
-Finished = Sequence[tuple[Trial, Outcome]]
+Finished = Sequence[tuple[FoldTask, Outcome]]
 
 _MEASURES = ["accuracy", "balanced_accuracy", "chance", "balanced_chance"]
 _SCORES = ["method", "control", "participant_id", *_MEASURES, "n_samples", "fold"]
@@ -24,8 +24,8 @@ def predictions_of(finished: Finished, method: str, control: str = "none") -> di
     """One method's predictions over all folds, by participant."""
     found = {
         name: prediction
-        for trial, outcome in finished
-        if (trial.method, trial.control) == (method, control)
+        for task, outcome in finished
+        if (task.method, task.control) == (method, control)
         for name, prediction in outcome.predictions.items()
     }
     return dict(sorted(found.items()))
@@ -47,12 +47,12 @@ def scores_table(finished: Finished) -> pd.DataFrame:
     return pd.DataFrame([row for pair in finished for row in _score_rows(*pair)], columns=_SCORES)
 
 
-def studies_table(finished: Iterable[tuple[StudyTrial, Outcome]]) -> pd.DataFrame:
+def studies_table(finished: Iterable[tuple[str, str, FoldTask, Outcome]]) -> pd.DataFrame:
     """One row for each study, level, method, control and participant."""
     rows = [
-        {"study": one.study, "level": one.level, **row}
-        for one, outcome in finished
-        for row in _score_rows(one.trial, outcome)
+        {"study": study, "level": level, **row}
+        for study, level, task, outcome in finished
+        for row in _score_rows(task, outcome)
     ]
     return pd.DataFrame(rows, columns=["study", "level", *_SCORES, "correlation"])
 
@@ -82,16 +82,16 @@ def comparisons_table(scores: pd.DataFrame, seed: int) -> pd.DataFrame:
 
 
 def controls_table(finished: Finished, cohorts: Mapping[str, Cohort], seed: int) -> pd.DataFrame:
-    """For each method and control: the score, what luck would give, and whether it lies above that."""
+    """For each method and control: the score, the null distribution's mean, and the test between them."""
     rows = []
-    for method, control in dict.fromkeys((trial.method, trial.control) for trial, _ in finished):
+    for method, control in dict.fromkeys((task.method, task.control) for task, _ in finished):
         if control != "none" and (found := predictions_of(finished, method, control)):
-            members = [cohorts[control][name] for name in found]
+            people = [cohorts[control][name] for name in found]
             predicted = [prediction.predicted[0] for prediction in found.values()]
             score = np.mean(
                 [statistics.balanced_accuracy(one.truth, one.predicted[0]) for one in found.values()]
             )
-            rows.append((method, control, score, *above_chance(members, predicted, control, seed)))
+            rows.append((method, control, score, *above_chance(people, predicted, control, seed)))
     table = pd.DataFrame(rows, columns=["method", "control", "balanced_accuracy", "expected", "p"])
     corrected = statistics.holm(table.p.to_numpy(float))
     return table.assign(p_holm=corrected, flagged=corrected < ALARM_LEVEL)
@@ -101,9 +101,9 @@ def confusions_table(finished: Finished) -> pd.DataFrame:
     """How often each class was taken for each other, by method and participant; zeros are left out."""
     columns = ["method", "participant_id", "trial_type", "predicted"]
     rows = [
-        (trial.method, f"sub-{name}", *pair)
-        for trial, outcome in finished
-        if trial.control == "none"
+        (task.method, f"sub-{name}", *pair)
+        for task, outcome in finished
+        if task.control == "none"
         for name, one in outcome.predictions.items()
         for pair in sorted(zip(one.truth.tolist(), one.predicted[0].tolist(), strict=True))
     ]
@@ -121,23 +121,23 @@ def reliability_table(predictions: Iterable[Prediction]) -> pd.DataFrame:
 def timing_table(finished: Finished) -> pd.DataFrame:
     """The seconds that each method took to fit and predict each fold of the real data."""
     rows = [
-        (trial.method, trial.fold.name, outcome.seconds)
-        for trial, outcome in finished
-        if trial.control == "none" and outcome.predictions
+        (task.method, task.fold.name, outcome.seconds)
+        for task, outcome in finished
+        if task.control == "none" and outcome.predictions
     ]
     return pd.DataFrame(rows, columns=["method", "fold", "seconds"])
 
 
-def _score_rows(trial: Trial, outcome: Outcome) -> list[dict[str, Any]]:
+def _score_rows(task: FoldTask, outcome: Outcome) -> list[dict[str, Any]]:
     rows = []
     for name, prediction in outcome.predictions.items():
-        row = {"method": trial.method, "control": trial.control, "participant_id": f"sub-{name}"}
+        row = {"method": task.method, "control": task.control, "participant_id": f"sub-{name}"}
         scores = statistics.score(prediction.truth, prediction.predicted[0])
-        if trial.is_film:
+        if task.is_film:
             chance, correlation = (
                 films.matching_chance(len(prediction.truth)),
                 prediction.details["correlation"],
             )
             scores |= {"chance": chance, "balanced_chance": chance, "correlation": float(correlation)}
-        rows.append({**row, **scores, "fold": trial.fold.name})
+        rows.append({**row, **scores, "fold": task.fold.name})
     return rows

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 from ocl_cli import __version__
 from ocl_cli.bids.derivatives.folder import OCL_REFERENCE
+from ocl_cli.evaluation.cross_validation.tasks import METHODS
 from ocl_cli.evaluation.experiment import Experiment
-from ocl_cli.evaluation.methods import DESCRIPTIONS
 from ocl_cli.evaluation.results import Results
+from ocl_cli.method.planning import has_linear_map
 from ocl_cli.report.verdict import joined
+from ocl_cli.settings.evaluation import TrialSettings
 from ocl_cli.settings.inputs import InputSettings
 
 REFERENCES = {
@@ -29,7 +31,6 @@ REFERENCES = {
     "Neural Computation, 12, 1207-1245.",
     "Yousefnezhad, 2025": OCL_REFERENCE,
 }
-_CITED = {"srm": " (Chen et al., 2015)", "procrustes": " (Haxby et al., 2011)"}
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,19 @@ def describe_methods(
     return Methods(" ".join(sentences))
 
 
+def proportions_prior(results: Results, settings: TrialSettings) -> str:
+    """Which of the scored methods had the prior, and which had not."""
+    names = list(results.scores.method.unique())
+    having = [name for name in names if METHODS[name].expects_proportions(settings)]
+    lacking = [name for name in names if name not in having]
+    return (
+        f"The training participants' class proportions served as a prior for {joined(having) or 'no method'}"
+        + (f", but not for {joined(lacking)}." if having and lacking else ".")
+    )
+
+
 def _data(experiment: Experiment, inputs: InputSettings, confounds: bool) -> list[str]:
-    participants = [member.participant for member in experiment.cohort.values()]
+    participants = [one.participant for one in experiment.cohort.values()]
     counts, kind = [len(participant.voxels) for participant in participants], participants[0].kind
     size = f"{min(counts):,}" + f" to {max(counts):,}" * (min(counts) < max(counts))
     data = "Response estimates" if kind == "estimates" else "BOLD series"
@@ -103,7 +115,7 @@ def _data(experiment: Experiment, inputs: InputSettings, confounds: bool) -> lis
     samples = (
         f"each event's response was estimated {estimate}" if kind == "events" else "each volume was a sample"
     )
-    if any(member.scored.any() for member in experiment.cohort.values()):
+    if any(one.scored.any() for one in experiment.cohort.values()):
         sentences.append(f"Events were {shifted}{timing}, and {samples}.")
     return sentences
 
@@ -111,7 +123,7 @@ def _data(experiment: Experiment, inputs: InputSettings, confounds: bool) -> lis
 def _method(experiment: Experiment, results: Results) -> list[str]:
     start = "Participants were aligned with Orthogonal Contrastive Learning (Yousefnezhad, 2025)"
     used = sorted({str(name) for one in results.predictions.values() for name in one.details["evidence"]})
-    if experiment.settings.preset == "paper":
+    if not has_linear_map(experiment.settings):
         size = "its published size" if experiment.settings.size == "paper" else "less than its published size"
         sentences = [f"{start}, with the published network at {size}."]
     else:
@@ -123,7 +135,7 @@ def _method(experiment: Experiment, results: Results) -> list[str]:
         sentences.append(f"In each fold, the best {count:,} voxels were chosen on the training participants.")
     if results.predictions:
         sentences.append("Classes were decoded with a nu-SVM (Schölkopf et al., 2000).")
-        calibrated = any(member.known is not None for member in experiment.cohort.values())
+        calibrated = any(one.known is not None for one in experiment.cohort.values())
         sentences.append(
             "A held-out participant's unlabelled samples entered their alignment; their labels did not"
             + (", but for calibration samples, which were never scored." if calibrated else ".")
@@ -149,12 +161,14 @@ def _folds(experiment: Experiment, results: Results) -> str:
 
 def _checks(experiment: Experiment, results: Results) -> list[str]:
     sentences = []
-    if others := [f"{DESCRIPTIONS[name]}{_CITED.get(name, '')}" for name in results.comparisons.method]:
+    compared = [METHODS[name] for name in results.comparisons.method]
+    if others := [one.description + f" ({one.citation})" * bool(one.citation) for one in compared]:
         sentences.append(
             f"On the same folds and samples, it was compared with: {'; '.join(others)}. Balanced accuracies "
             "were compared by paired t-tests and sign-flip permutation tests over participants, corrected "
             "for the number of comparisons (Holm, 1979)."
         )
+    sentences.append(proportions_prior(results, experiment.settings))
     controls = {
         "noise": "with the data replaced by white noise before any cleaning",
         "permuted": "with each participant's labels independently permuted within runs, by whole events",

@@ -1,6 +1,6 @@
 """Figures of what the models learnt. Each function returns None where there is nothing to show."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn.decomposition import PCA
 
-from ocl_cli.evaluation.baselines.across import Voxels
-from ocl_cli.evaluation.members import Member
+from ocl_cli.evaluation.baselines.voxels import Voxels
+from ocl_cli.evaluation.cohort import Cohort
 from ocl_cli.evaluation.results import Results
 from ocl_cli.participant import Array
 from ocl_cli.report.canvas import FAINT, MUTED, OURS, WIDTH, colours, panels, short
@@ -20,20 +20,20 @@ _MOST_PARTICIPANTS, _MOST_POINTS, _MOST_IN_LEGEND = 12, 1200, 12
 _MOST_MAPS = 8
 
 
-def embedding_figure(results: Results, cohort: Mapping[str, Member]) -> Figure:
+def embedding_figure(results: Results, cohort: Cohort) -> Figure:
     """The held-out participants' samples as voxels, after the anchor and after the encoder."""
     classes = next(iter(results.models.values()))["classes"]
     names = [name for name, model in results.models.items() if model["classes"] == classes][
         :_MOST_PARTICIPANTS
     ]
-    members = [cohort[name] for name in names]
-    step = 1 + sum(len(member.truth) for member in members) // _MOST_POINTS
+    people = [cohort[name] for name in names]
+    step = 1 + sum(len(one.truth) for one in people) // _MOST_POINTS
     # Drawn at random, since a fixed stride could meet one class only.
-    rows = [np.random.default_rng(0).permutation(len(one.truth))[::step] for one in members]
-    voxels = Voxels([member.labelled for member in members], TrialSettings(), calibrated=False)
+    rows = [np.random.default_rng(0).permutation(len(one.truth))[::step] for one in people]
+    voxels = Voxels(people, TrialSettings())
     stages = {
         "Before: voxels": [
-            voxels.embed(m.participant, None)[m.scored][r] for m, r in zip(members, rows, strict=True)
+            voxels.embed(m.participant)[m.scored][r] for m, r in zip(people, rows, strict=True)
         ]
     }
     details = [results.predictions[name].details for name in names]
@@ -41,7 +41,7 @@ def embedding_figure(results: Results, cohort: Mapping[str, Member]) -> Figure:
         found = [one[key] for one in details if key in one]
         if len({part.shape[1] for part in found}) == 1:
             stages[title] = [part[r] for part, r in zip(found, rows, strict=True)]
-    labels = np.concatenate([member.truth[r] for member, r in zip(members, rows, strict=True)])
+    labels = np.concatenate([one.truth[r] for one, r in zip(people, rows, strict=True)])
     palette = colours(sorted(set(labels)))
     figure, row = panels(len(stages), 3.3)
     for axes, (title, parts) in zip(row, stages.items(), strict=True):

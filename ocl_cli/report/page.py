@@ -10,14 +10,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from ocl_cli import __version__
-from ocl_cli.evaluation.members import Member
-from ocl_cli.evaluation.methods import DESCRIPTIONS
+from ocl_cli.evaluation.cross_validation.tasks import METHODS
+from ocl_cli.evaluation.experiment import Experiment
 from ocl_cli.evaluation.results import Results
 from ocl_cli.evaluation.statistics import calibration_error
 from ocl_cli.evaluation.tables import summarise
 from ocl_cli.report import model_figures, score_figures
 from ocl_cli.report.canvas import as_uri, styled
-from ocl_cli.report.methods import Methods
+from ocl_cli.report.methods import Methods, proportions_prior
 from ocl_cli.report.verdict import better_shift, ours, verdict
 
 _STUDIES = {
@@ -55,7 +55,7 @@ _STUDIES = {
 def render_report(
     title: str,
     results: Results,
-    cohort: Mapping[str, Member],
+    experiment: Experiment,
     methods: Methods,
     maps: Mapping[str, tuple[Any, Sequence[str]]],
 ) -> str:
@@ -75,21 +75,21 @@ def render_report(
             results=results,
             verdict=verdict(results),
             methods=methods,
-            descriptions=DESCRIPTIONS,
+            descriptions={name: method.description for name, method in METHODS.items()},
             studies=[_study(str(name), rows) for name, rows in results.studies.groupby("study", sort=False)],
-            decoding=None if results.scores.empty else _decoding(results, cohort),
+            decoding=None if results.scores.empty else _decoding(results, experiment),
             maps={name: as_uri(model_figures.map_figure(*shown)) for name, shown in maps.items()},
         )
 
 
-def _decoding(results: Results, cohort: Mapping[str, Member]) -> dict[str, Any]:
+def _decoding(results: Results, experiment: Experiment) -> dict[str, Any]:
     """What only an evaluation with labels has."""
     figures = {
         "scores": score_figures.scores_figure(results),
         "confusions": score_figures.confusion_figure(results.confusions),
         "reliability": score_figures.reliability_figure(results.reliability),
         "onsets": None if results.onsets.empty else score_figures.onset_figure(results.onsets),
-        "embeddings": model_figures.embedding_figure(results, cohort),
+        "embeddings": model_figures.embedding_figure(results, experiment.cohort),
         "training": model_figures.training_figure(results),
         "geometry": model_figures.geometry_figure(results),
         "attention": model_figures.attention_figure(results),
@@ -103,6 +103,7 @@ def _decoding(results: Results, cohort: Mapping[str, Member]) -> dict[str, Any]:
     return {
         "ours": ours(results),
         "methods": methods,
+        "prior": proportions_prior(results, experiment.settings),
         "figures": {name: figure and as_uri(figure) for name, figure in figures.items()},
         "controls": {(row["method"], row["control"]): row for row in _rows(results.controls)},
         "participants": real.pivot(index="participant_id", columns="method", values="balanced_accuracy")[

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ocl_cli.evaluation.methods import DESCRIPTIONS
+from ocl_cli.evaluation.cross_validation.tasks import METHODS
 from ocl_cli.evaluation.results import Results
 from ocl_cli.evaluation.tables import summarise
 from ocl_cli.participant import Array
@@ -106,7 +106,7 @@ def study_figure(rows: pd.DataFrame, level_name: str, connected: bool) -> Figure
     figure, (axes,) = panels(1, 2.9)
     places = {level: place for place, level in enumerate(rows.level.unique())}
     lines = summarise(rows, ["method", "control", "level"]).groupby(["method", "control"], sort=False)
-    palette = colours(list(DESCRIPTIONS))
+    palette = colours(list(METHODS))
     for index, ((method, control), line) in enumerate(lines):
         x = line.level.map(places) + 0.04 * (index - (len(lines) - 1) / 2)
         spans = [line.balanced_accuracy - line.low, line.high - line.balanced_accuracy]

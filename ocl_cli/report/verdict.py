@@ -80,11 +80,11 @@ def _caveats(results: Results) -> list[str]:
     sentences = []
     if (results.controls.expected > ours(results).balanced_chance + _UNMIXED).any():
         sentences.append("Labels hardly vary within runs, so permuting them there is a weak control.")
-    ambiguous = sum(bool(one.details["ambiguous"]) for one in results.predictions.values())
-    if ambiguous:
+    if ambiguous := [one.details for one in results.predictions.values() if one.details["ambiguous"]]:
+        can_calibrate = all(details["lacks_calibration"] for details in ambiguous)
         sentences.append(
-            f"For {ambiguous} of {len(results.predictions)} participants, whole classes may carry each "
-            "other's names; a calibration run would settle that."
+            f"For {len(ambiguous)} of {len(results.predictions)} participants, whole classes may carry each "
+            f"other's names{'; calibration labels would settle that' * can_calibrate}."
         )
     if (shift := better_shift(results)) is not None:
         sentences.append(

@@ -4,13 +4,15 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from ocl_cli.errors import UsageError
 from ocl_cli.settings.base import Settings, flag, setting
 from ocl_cli.settings.method import MethodSettings
 
-BASELINES = ("voxels", "srm", "procrustes", "own", "self-training", "smoothing")
+_Baseline = Literal["linear", "voxels", "srm", "procrustes", "own", "self-training", "smoothing", "none"]
+
+BASELINES = get_args(_Baseline)[:-1]
 CONTROLS = ("noise", "permuted")
 STUDIES = ("ablations", "added-noise", "voxels", "time-points", "calibration", "films")
 
@@ -73,9 +75,7 @@ class EvaluationSettings(ExecutorSettings, BaselineSettings):
         None, "Try only N of the grid's fits, drawn at random.", least=1, metavar="N"
     )
     inner_folds: int = setting(2, "Folds of the training participants on which the grid is scored.", least=2)
-    baselines: tuple[
-        Literal["voxels", "srm", "procrustes", "own", "self-training", "smoothing", "none"], ...
-    ] = setting(BASELINES, "The methods that ocl is compared with.")
+    baselines: tuple[_Baseline, ...] = setting(BASELINES, "The methods that ocl is compared with.")
     controls: tuple[Literal["noise", "permuted", "none"], ...] = setting(
         CONTROLS, "Repeat everything on data where only chance is possible."
     )

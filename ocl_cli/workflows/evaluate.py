@@ -10,22 +10,22 @@ from typing import Any
 
 from ocl_cli.bids import Study, open_study
 from ocl_cli.bids.derivatives import Derivatives
+from ocl_cli.evaluation.cross_validation.folds import Fold, outer_folds, participant_splits
+from ocl_cli.evaluation.cross_validation.grids import grid_for
+from ocl_cli.evaluation.cross_validation.runner import Runner
 from ocl_cli.evaluation.experiment import Experiment
-from ocl_cli.evaluation.folds import Fold, inner_folds_count, outer_folds
-from ocl_cli.evaluation.grids import grid_for
 from ocl_cli.evaluation.results import Results
-from ocl_cli.evaluation.runner import Runner
 from ocl_cli.executors import make_executor
 from ocl_cli.locks import locked
 from ocl_cli.method import resolve_device
 from ocl_cli.progress import Progress, silent
-from ocl_cli.report.verdict import verdict
+from ocl_cli.report.verdict import joined, verdict
 from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
 from ocl_cli.workflows.support.evaluate_inputs import check_onsets, read_cohort, read_noise
-from ocl_cli.workflows.support.evaluate_outputs import write_outputs
+from ocl_cli.workflows.support.evaluate_outputs import remove_outputs, write_outputs
 from ocl_cli.workflows.support.identity import check_start, twin_warnings
 from ocl_cli.workflows.support.models import labelled_names
 from ocl_cli.workflows.support.outputs import open_outputs
@@ -53,7 +53,36 @@ def evaluate(
     participants: Sequence[str] | None = None,
     progress: Progress = silent,
 ) -> dict[str, Any]:
-    """Evaluate the selected participants. Finished folds are kept, so running it again resumes."""
+    """Score ocl and its baselines on held-out participants, and write the tables, maps and report.
+
+    Each fold chooses its settings on inner folds of its training participants, fits every method on them,
+    and predicts the held-out ones. All of it is repeated on noise and on permuted labels. The measure is
+    the balanced accuracy, the mean over classes of the share predicted rightly, and the participant is the
+    unit of every interval and test. Finished fits are kept, so running it again resumes.
+
+    Parameters
+    ----------
+    bids_dir, out_dir : Path
+        The data set, and the folder for the results.
+    inputs : InputSettings
+        Which files are read, and how they become samples.
+    method : MethodSettings
+        ocl's settings, from which the search starts.
+    evaluation : EvaluationSettings
+        Folds, search, baselines, controls, studies and executor.
+    running : RunSettings
+        Device, processes, the analysis's name, `overwrite` and `dry_run`.
+    participants : sequence of str, optional
+        Labels without `sub-`. By default everybody who has labels; it takes three.
+    progress : callable, optional
+        Called with a step's description, how much of it is done, and its total.
+
+    Returns
+    -------
+    dict
+        `scores` (a row per method and control), `unavailable`, `verdict`, `alarms`, `warnings` and the path
+        of the `report`. A dry run gives the plan, with its `folds` and `fits`.
+    """
     scratch = out_dir.absolute() / f".evaluating{running.name or ''}"
     device = resolve_device(running.device) if evaluation.executor == "local" else _remote(running.device)
     executor = make_executor(evaluation, running.threads, device, out_dir.absolute() / "logs" / "slurm")
@@ -72,6 +101,8 @@ def evaluate(
         return plan(study, names, method) | {"folds": len(folds), "fits": fits}
 
     with _emptied(scratch):
+        out = open_outputs(study, out_dir, running)  # Another job may have written while this one waited.
+        out.check("evaluate", recorded, running.overwrite)
         recordings, cohort = read_cohort(study, names, progress)
         experiment = Experiment(cohort, folds, settings, evaluation)
         experiment.check()
@@ -119,17 +150,17 @@ def _cohort_names(study: Study) -> tuple[str, ...]:
 
 def _count_fits(folds: Sequence[Fold], settings: TrialSettings, evaluation: EvaluationSettings) -> int:
     """How often ocl is fitted for the search, the scores and the controls."""
-    grid = grid_for("ocl", settings, evaluation, film=False)
-    inner = (
-        sum(inner_folds_count(fold, evaluation.inner_folds) for fold in folds) if len(grid.points) > 1 else 0
-    )
-    fits = inner * len(grid.fits) + len(folds) * (1 + len(evaluation.controls))
+    grid = grid_for("ocl", settings, evaluation)
+    inner = {one.training for fold in folds for one in participant_splits(fold, evaluation.inner_folds)}
+    fits = len(inner) * len(grid.fits) * (len(grid.points) > 1) + len(folds) * (1 + len(evaluation.controls))
     if fits > _MANY_FITS:
-        logger.warning(
-            "This evaluation takes %s fits. --search-limit and --folds lower that; --executor slurm "
-            "spreads them.",
-            f"{fits:,}",
-        )
+        unused = {
+            "--search-limit": len(grid.fits) > 1 and not evaluation.search_limit,
+            "--folds": not (evaluation.folds or evaluation.by_site),
+            "--executor slurm": evaluation.executor != "slurm",
+        }
+        advice = joined([name for name, applies in unused.items() if applies])
+        logger.warning(f"This evaluation takes {fits:,} fits." + f" See {advice}." * bool(advice))
     return fits
 
 
@@ -151,10 +182,11 @@ def _emptied(scratch: Path) -> Iterator[None]:
 
 
 def _start(out: Derivatives, recorded: Mapping[str, Any], overwrite: bool) -> Path:
-    """Open the output folder, and return the one that keeps finished trials."""
+    """Open the output folder, and return the one that keeps finished tasks."""
     out.start()
     kept = out.group_file("trials", "").absolute()
     if overwrite:
+        remove_outputs(out)  # If this job is interrupted, they must not stand under its settings.
         shutil.rmtree(kept, ignore_errors=True)
     out.record("evaluate", recorded)
     return kept

@@ -7,19 +7,26 @@ from hypothesis import strategies as st
 from scipy.linalg import orthogonal_procrustes
 from scipy.stats import ortho_group
 
-from ocl_cli.evaluation.baselines import templates
-from ocl_cli.evaluation.folds import Fold
-from ocl_cli.evaluation.methods import obstacle
-from ocl_cli.evaluation.trials import Trial, run_trial
-from ocl_cli.settings.evaluation import TrialSettings
-from tests.evaluation.helpers import cohort_of, member
+from ocl_cli.evaluation.baselines import BASELINES, own, templates
+from ocl_cli.evaluation.baselines.procrustes import procrustes_template
+from ocl_cli.evaluation.baselines.srm import srm_template
+from ocl_cli.evaluation.cross_validation.folds import Fold
+from ocl_cli.evaluation.cross_validation.tasks import FoldTask, run_task
+from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
+from tests.evaluation.helpers import cohort_of, scorable
 
 FOLD = Fold("sub-04", ("01", "02", "03"), ("04",))
-CALIBRATED = ["srm", "procrustes", "self-training"]
+CALIBRATED = ["linear", "srm", "procrustes", "self-training"]
+
+
+def obstacle(method, *arguments):
+    return BASELINES[method].obstacle(*arguments)
 
 
 def prediction(method, cohort, fold=FOLD, **settings):
-    return run_trial(Trial(method, fold, TrialSettings(**settings)), cohort, "cpu").predictions[fold.test[0]]
+    return run_task(FoldTask(method, fold, TrialSettings(**settings)), cohort, "cpu").predictions[
+        fold.test[0]
+    ]
 
 
 def accuracy(*arguments, **settings):
@@ -38,7 +45,7 @@ def test_the_orthogonal_map_is_scipys(seed, width):
 @pytest.mark.parametrize("voxels", [10, 90])
 @pytest.mark.parametrize(
     "fit",
-    [lambda rows: templates.srm_template(rows, 4), lambda rows: templates.procrustes_template(rows, False)],
+    [lambda rows: srm_template(rows, 4), lambda rows: procrustes_template(rows, False)],
 )
 def test_templates_undo_rotations_of_any_width(fit, voxels):
     response = np.random.default_rng(0).standard_normal((40, 4))
@@ -88,9 +95,44 @@ def test_an_infeasible_nu_is_lowered(labelled):
     assert accuracy("voxels", cohort_of(rare), nu=1.0) > 0.6
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("method", ["linear", "voxels", "srm", "procrustes"])
+def test_the_training_proportions_are_expected_unless_they_are_free(method, classes, labelled):
+    people = labelled(anatomy="common", shared_anatomy=0.9, signal=3, classes=classes, trials=8)
+    cohort = cohort_of(people, calibrated=method in ("srm", "procrustes"))
+    assert accuracy(method, cohort) > 0.85
+    last = cohort["04"]
+    cohort["04"] = last.take(
+        last.calibration | (last.labels != "class01") | (np.arange(len(last.labels)) % 4 == 0)
+    )
+    expected, free = (prediction(method, cohort, proportions=name) for name in ("training", "free"))
+    assert np.mean(free.predicted == "class01") < np.mean(expected.predicted == "class01")
+
+
+@pytest.mark.parametrize("broken", ["fit_ridge", "fit_svm"])
+def test_own_takes_the_decoder_that_wins_on_its_training_runs(broken, labelled, monkeypatch):
+    fit = getattr(own, broken)
+    monkeypatch.setattr(own, broken, lambda rows, labels, *nu: fit(rows, np.roll(labels, 1, axis=0), *nu))
+    assert accuracy("own", cohort_of(labelled(signal=3, runs=4, trials=4))) > 0.9
+
+
+def test_own_predicts_a_run_without_its_labels(labelled):
+    one = labelled(runs=4, signal=0.5)[0]
+    first, method = one.participant.runs == one.participant.runs[0], own.Own([], TrialSettings())
+    wrong = np.where(first, np.roll(one.labels, 1), one.labels)
+    assert (method.predict(one.participant, wrong) == method.predict(one.participant, one.labels))[
+        first
+    ].all()
+
+
+def test_the_flag_offers_every_baseline():
+    assert tuple(BASELINES) == EvaluationSettings().baselines
+
+
 def test_obstacles_name_the_remedy():
-    one_run = member(list("abab"))
+    one_run = scorable(list("abab"))
     assert "--shared-task" in obstacle("srm", one_run, [one_run])
     assert "--calibration-run" in obstacle("self-training", one_run, [])
+    assert "common space" in obstacle("linear", one_run, [one_run])
     assert "two or more" in obstacle("own", one_run, [])
-    assert obstacle("own", member(list("abab"), runs=[0, 0, 1, 1]), []) is None
+    assert obstacle("own", scorable(list("abab"), runs=[0, 0, 1, 1]), []) is None

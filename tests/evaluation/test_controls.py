@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ocl_cli.evaluation.baselines.across import Voxels
-from ocl_cli.evaluation.controls import ALARM_LEVEL, above_chance, permuted
+from ocl_cli.evaluation.baselines.voxels import Voxels
+from ocl_cli.evaluation.statistics.controls import ALARM_LEVEL, above_chance, permuted
 from ocl_cli.participant import BACKGROUND, UNKNOWN
 from ocl_cli.settings.evaluation import TrialSettings
-from tests.evaluation.helpers import member
+from tests.evaluation.helpers import scorable
 
 
 def blocks(name="01", runs=3, length=6):
@@ -15,7 +15,7 @@ def blocks(name="01", runs=3, length=6):
     run = [label for block in "abcd" for label in [block] * length + [BACKGROUND]]
     labels = np.array(run * runs, dtype=object)
     events = np.where(labels == BACKGROUND, -1, np.arange(len(labels)) // (length + 1))
-    return member(labels, np.repeat(range(runs), len(run)), events, name, "volumes")
+    return scorable(labels, np.repeat(range(runs), len(run)), events, name, "volumes")
 
 
 def test_labels_move_by_whole_events_within_runs_and_differently_for_everybody():
@@ -43,9 +43,9 @@ def test_calibration_labels_are_permuted_along_with_the_rest():
 
 @pytest.mark.parametrize("control", ["noise", "permuted"])
 def test_guesses_that_last_a_block_raise_no_more_alarms_than_they_should(control):
-    generator, members = np.random.default_rng(0), [blocks(name, length=12) for name in "123"]
+    generator, people = np.random.default_rng(0), [blocks(name, length=12) for name in "123"]
     p_values = [
-        above_chance(members, [generator.choice(list("abcd"), 12).repeat(12) for _ in members], control, 0)[1]
+        above_chance(people, [generator.choice(list("abcd"), 12).repeat(12) for _ in people], control, 0)[1]
         for _ in range(150)
     ]
     assert np.mean(np.array(p_values) < 0.05) <= 0.05
@@ -55,32 +55,30 @@ def test_guesses_that_last_a_block_raise_no_more_alarms_than_they_should(control
 def test_cross_validation_on_noise_raises_no_more_alarms_than_it_should():
     generator, labels, p_values = np.random.default_rng(0), list("ab") * 10, []
     for _ in range(60):
-        members = [member(labels, samples=generator.standard_normal((20, 8), np.float32)) for _ in range(3)]
+        people = [scorable(labels, samples=generator.standard_normal((20, 8), np.float32)) for _ in range(3)]
         predictions = [
-            Voxels([other.labelled for other in members if other is not one], TrialSettings(), False).predict(
-                one.participant, None, [0.5]
-            )[0]
-            for one in members
+            Voxels([other for other in people if other is not one], TrialSettings()).predict(one.participant)
+            for one in people
         ]
-        p_values.append(above_chance(members, predictions, "noise", 0)[1])
+        p_values.append(above_chance(people, predictions, "noise", 0)[1])
     assert np.mean(np.array(p_values) < 0.05) <= 0.07
 
 
 @pytest.mark.parametrize("control", ["noise", "permuted"])
 def test_a_method_that_knows_the_labels_is_caught_among_many(control):
-    members = [blocks(name) for name in "123"]
-    expected, p = above_chance(members, [one.truth for one in members], control, 0)
+    people = [blocks(name) for name in "123"]
+    expected, p = above_chance(people, [one.truth for one in people], control, 0)
     assert expected == pytest.approx(0.25, abs=0.02)
     assert p < ALARM_LEVEL / 16
 
 
 def test_always_guessing_the_commonest_class_is_at_chance():
-    members = [member(["a"] * 18 + ["b"] * 2)] * 5
-    assert above_chance(members, [np.array(["a"] * 20)] * 5, "noise", 0) == (0.5, 1)
+    people = [scorable(["a"] * 18 + ["b"] * 2)] * 5
+    assert above_chance(people, [np.array(["a"] * 20)] * 5, "noise", 0) == (0.5, 1)
 
 
 def test_with_one_class_in_each_run_only_noise_can_show_a_leak():
-    members = [member(np.repeat(list("abcabc"), 5), np.repeat(range(6), 5))] * 4
-    right = [one.truth for one in members]
-    assert above_chance(members, right, "permuted", 0) == (1, 1)
-    assert above_chance(members, right, "noise", 0)[1] < 1e-6
+    people = [scorable(np.repeat(list("abcabc"), 5), np.repeat(range(6), 5))] * 4
+    right = [one.truth for one in people]
+    assert above_chance(people, right, "permuted", 0) == (1, 1)
+    assert above_chance(people, right, "noise", 0)[1] < 1e-6

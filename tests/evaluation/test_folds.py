@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ocl_cli.errors import DataError, NoMatchError
-from ocl_cli.evaluation.folds import Fold, inner_folds, outer_folds
+from ocl_cli.evaluation.cross_validation.folds import Fold, inner_folds, outer_folds
 from ocl_cli.settings.evaluation import EvaluationSettings
 from tests.evaluation.helpers import cohort_of
 
@@ -32,8 +32,8 @@ def test_two_training_participants_are_validated_on_runs_that_were_not_trained_o
     cohort = cohort_of(labelled(participants=3, runs=5), calibrated=True)
     tested = []
     for fold in inner_folds(Fold("sub-03", ("01", "02"), ("03",)), cohort, 2):
-        training, test = fold.members(cohort)
-        assert [member.name for member in training] == [member.name for member in test] == ["01", "02"]
+        training, test = fold.split(cohort)
+        assert [one.name for one in training] == [one.name for one in test] == ["01", "02"]
         assert not np.isin(test[0].scored_runs, training[0].participant.runs).any()
         assert test[0].calibration.any()
         tested += list(test[0].scored_runs)

@@ -1,16 +1,19 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from ocl_cli.errors import UsageError
-from ocl_cli.evaluation.grids import grid_for
-from ocl_cli.evaluation.search import choose
+from ocl_cli.evaluation.cross_validation.grids import grid_for
+from ocl_cli.evaluation.cross_validation.search import choose
 from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
 
+FILM = SimpleNamespace(shared=object(), times=None)
 GIVEN = np.array([0.5, 0.6, 0.7, 0.4, 0.5])
 
 
 def grid(method="ocl", given=None, **evaluation):
-    return grid_for(method, TrialSettings(**given or {}), EvaluationSettings(**evaluation), film=True)
+    return grid_for(method, TrialSettings(**given or {}), EvaluationSettings(**evaluation), [FILM])
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from ocl_cli.evaluation import films
-from ocl_cli.evaluation.variations import Variation
-from tests.evaluation.helpers import cohort_of, member
+from ocl_cli.evaluation.cross_validation import films
+from ocl_cli.evaluation.cross_validation.variations import Variation
+from tests.evaluation.helpers import cohort_of, scorable
 
 
 @pytest.mark.parametrize("decibels", [10, 0])
 def test_added_noise_has_the_stated_power(decibels):
     samples = np.random.default_rng(0).standard_normal((4000, 2), np.float32) * np.float32([1, 30])
-    noisy = Variation("added-noise", decibels).apply(member(["a"] * 4000, samples=samples), 0)
+    noisy = Variation("added-noise", decibels).apply(scorable(["a"] * 4000, samples=samples), 0)
     ratio = samples.var(axis=0) / (noisy.participant.samples - samples).var(axis=0)
     assert 10 * np.log10(ratio) == pytest.approx([decibels] * 2, abs=0.3)
 

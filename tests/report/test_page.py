@@ -58,6 +58,7 @@ def test_alarms_come_first_then_the_verdict_and_every_part_follows(evaluated):
     parts = [
         "A control is above chance",
         "Verdict",
+        "served as a prior for ocl and smoothing.",
         "Could not run",
         "Ambiguous labelling",
         "confidence can be",

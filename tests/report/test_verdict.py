@@ -6,7 +6,7 @@ import pytest
 from ocl_cli.report.verdict import better_shift, verdict
 
 
-def results(low=0.5, expected=0.25, p=0.01):
+def results(low=0.5, expected=0.25, p=0.01, **details):
     ours = {"method": "ocl", "control": "none", "balanced_accuracy": 0.6, "low": low, "high": 0.7}
     summary = pd.DataFrame([ours | {"balanced_chance": 0.25, "participants": 12}])
     return SimpleNamespace(
@@ -14,7 +14,9 @@ def results(low=0.5, expected=0.25, p=0.01):
         summary=summary,
         comparisons=pd.DataFrame({"method": ["srm", "own"], "difference": [0.1, -0.2], "p_t_holm": [p, p]}),
         controls=pd.DataFrame({"control": ["permuted"], "expected": [expected], "flagged": [False]}),
-        predictions={str(name): SimpleNamespace(details={"ambiguous": False}) for name in range(12)},
+        predictions={
+            str(name): SimpleNamespace(details={"ambiguous": False} | details) for name in range(12)
+        },
         onsets=pd.DataFrame(),
     )
 
@@ -37,6 +39,12 @@ def test_wins_and_losses_are_both_stated():
 )
 def test_weak_evidence_is_called_weak(changes, phrase):
     assert phrase in " ".join(verdict(results(**changes)))
+
+
+@pytest.mark.parametrize("lacking", [True, False])
+def test_calibration_is_advised_only_where_it_is_lacking(lacking):
+    caveat = verdict(results(ambiguous=True, lacks_calibration=lacking))[-1]
+    assert "each other's names" in caveat and ("calibration" in caveat) == lacking
 
 
 @pytest.mark.parametrize(("shifted", "advice"), [([0.6, 0.6, 0.6], -5), ([0.9, 0.5, 0.45], None)])

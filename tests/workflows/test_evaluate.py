@@ -1,12 +1,14 @@
 import os
 import shutil
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from ocl_cli.evaluation import runner, trials
-from ocl_cli.evaluation.baselines.across import Voxels
+from ocl_cli.evaluation.baselines.voxels import Voxels
+from ocl_cli.evaluation.cross_validation import runner, tasks
+from ocl_cli.workflows import evaluate
 from ocl_cli.workflows.support import evaluate_outputs
 from tests.cli import QUICK, change_labels, contents, copy_study, refuse, run, succeed, table
 
@@ -40,11 +42,11 @@ def numbers(out):
 
 
 @pytest.fixture
-def trials_run(monkeypatch):
-    """Every trial that is computed in this process."""
+def tasks_run(monkeypatch):
+    """Every task that is computed in this process."""
     computed = []
     monkeypatch.setattr(
-        runner, "run_trial", lambda *given: computed.append(given[0]) or trials.run_trial(*given)
+        runner, "run_task", lambda *given: computed.append(given[0]) or tasks.run_task(*given)
     )
     return computed
 
@@ -68,15 +70,16 @@ def test_three_participants_get_search_baselines_controls_and_statistics(simulat
         *command(study, tmp_path, "--calibration-run", 1, search=None, controls=None, baselines=None)
     )
     rows = table(tmp_path / "group" / "scores.tsv")
-    assert set(rows.method) == {"ocl", "voxels", "srm", "procrustes", "own", "self-training"}
-    assert len(rows) == len(rows.drop_duplicates(["method", "control", "participant_id"])) == 6 * 3 * 3
+    assert set(rows.method) == {"ocl", "linear", "voxels", "srm", "procrustes", "own", "self-training"}
+    assert len(rows) == len(rows.drop_duplicates(["method", "control", "participant_id"])) == 7 * 3 * 3
     assert set(rows.n_samples) == {4 * 6}
     assert list(summary["unavailable"]) == ["smoothing"] and summary["alarms"] == []
     assert scores(tmp_path).accuracy.mean() > 0.8
     assert rows[rows.control != "none"].accuracy.mean() == pytest.approx(1 / 3, abs=0.06)
     searched = table(tmp_path / "group" / "search.tsv")
     assert set(searched.groupby(["method", "fold"]).chosen.sum()) == {1}
-    assert len(table(tmp_path / "group" / "comparisons.tsv")) == 5
+    assert len(table(tmp_path / "group" / "comparisons.tsv")) == 6
+    assert "linear (" in " ".join(summary["verdict"])
     assert "Chen et al., 2015" in (tmp_path / "logs" / "CITATION.md").read_text()
     assert not list(tmp_path.glob(".evaluating*"))
 
@@ -103,7 +106,7 @@ def test_a_method_that_reads_row_numbers_is_flagged(simulated, tmp_path, monkeyp
         def embed(self, participant, known):
             return np.eye(len(participant))
 
-    monkeypatch.setitem(trials._ACROSS, "voxels", ReadsPositions)
+    monkeypatch.setitem(tasks.METHODS, "voxels", ReadsPositions)
     study = simulated(data="betaseries", order="shared", participants=3)
     finished = run(*command(study, tmp_path, "--quiet", baselines="voxels", controls="noise"))
     assert finished.code == 0 and "ALARM: voxels scores 1.00 on pure noise" in finished.err
@@ -112,41 +115,111 @@ def test_a_method_that_reads_row_numbers_is_flagged(simulated, tmp_path, monkeyp
 
 
 def test_an_interrupted_evaluation_resumes_and_mends_damaged_folds(
-    estimates_study, tmp_path, monkeypatch, trials_run
+    estimates_study, tmp_path, monkeypatch, tasks_run
 ):
     succeed(*command(estimates_study, tmp_path / "whole", baselines="own"))
-    whole, counting = len(trials_run), runner.run_trial
+    whole, counting = len(tasks_run), runner.run_task
 
     def interrupted(*given):
-        if len(trials_run) == whole + 3:
+        if len(tasks_run) == whole + 3:
             raise KeyboardInterrupt
         return counting(*given)
 
     out = tmp_path / "resumed"
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "run_trial", interrupted)
+        patch.setattr(runner, "run_task", interrupted)
         assert run(*command(estimates_study, out, baselines="own")).code == 130
     assert not (out / "group" / "scores.tsv").exists()
     damaged = min((out / "group" / "trials").glob("*.npz"))
     damaged.write_bytes(damaged.read_bytes()[:100])
     succeed(*command(estimates_study, out, baselines="own"))
-    assert len(trials_run) == 2 * whole + 1
+    assert len(tasks_run) == 2 * whole + 1
     assert numbers(out) == numbers(tmp_path / "whole")
 
 
-def test_kept_folds_never_outlive_their_data_or_settings(estimates_study, tmp_path, trials_run):
+def test_kept_folds_never_outlive_their_data_or_settings(estimates_study, tmp_path, tasks_run):
     study, out = copy_study(estimates_study, tmp_path / "study"), tmp_path / "out"
     succeed(*command(study, out))
     succeed(*command(study, out, baselines="own"))
-    assert [trial.method for trial in trials_run] == ["ocl"] * 4 + ["own"] * 4
+    assert [task.method for task in tasks_run] == ["ocl"] * 4 + ["own"] * 4
     change_labels(study, "01", lambda labels: labels[::-1])
     succeed(*command(study, out))
-    assert len(trials_run) == 12 and not (out / "group" / "comparisons.tsv").exists()
+    assert len(tasks_run) == 12 and not (out / "group" / "comparisons.tsv").exists()
     before = contents(out)
     assert "--overwrite" in refuse(73, *command(study, out, folds=2))
     assert contents(out) == before
     succeed(*command(study, out, "--overwrite", folds=2))
     assert set(scores(out).fold) == {"fold-1", "fold-2"}
+
+
+def test_a_job_that_waited_does_not_replace_one_with_other_settings(estimates_study, tmp_path, monkeypatch):
+    @contextmanager
+    def after_another_job(path):
+        monkeypatch.setattr(evaluate, "locked", locked)
+        succeed(*command(estimates_study, tmp_path, folds=2))
+        with locked(path):
+            yield
+
+    locked = evaluate.locked
+    monkeypatch.setattr(evaluate, "locked", after_another_job)
+    assert "--folds was 2" in refuse(73, *command(estimates_study, tmp_path))
+    assert set(scores(tmp_path).fold) == {"fold-1", "fold-2"}
+
+
+@pytest.mark.parametrize("flags", [(), ("--overwrite",)])
+def test_nothing_stays_of_a_participant_who_was_removed(estimates_study, tmp_path, flags):
+    succeed(*command(estimates_study, tmp_path, "--maps", "--name", "other"))
+    others = contents(tmp_path / "sub-03")
+    succeed(*command(estimates_study, tmp_path, "--maps", baselines="own", studies="time-points"))
+    assert len(contents(tmp_path / "sub-03")) == 2 * len(others) > 0
+    succeed(*command(estimates_study, tmp_path, "--maps", *flags, participant_label="01 02 04"))
+    assert contents(tmp_path / "sub-03") == others
+    ours = [path for path in (tmp_path / "group").glob("*.*") if "other" not in path.name]
+    assert ours and not any("sub-03" in path.read_text() for path in ours)
+
+
+def test_an_interrupted_overwrite_leaves_no_result_of_the_old_settings(
+    estimates_study, tmp_path, monkeypatch
+):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    succeed(*command(estimates_study, tmp_path, "--maps"))
+    monkeypatch.setattr(runner, "run_task", interrupted)
+    assert run(*command(estimates_study, tmp_path, "--overwrite", folds=2)).code == 130
+    assert not [path for pattern in ("sub-*", "group/*.*", "*.html") for path in tmp_path.glob(pattern)]
+
+
+def test_edited_or_exchanged_outcomes_and_damaged_site_models_are_redone(simulated, tmp_path):
+    study = simulated(data="betaseries", participants=6, sites=3)
+    words = command(study, tmp_path, site_column="site", hold_out="site")
+    succeed(*words)
+    before, kept = numbers(tmp_path), tmp_path / "group" / "trials"
+    for path in kept.glob("ocl_*.npz"):
+        with np.load(path) as file:
+            arrays = dict(file)
+        np.savez(path, **arrays | {"0.predicted": np.roll(arrays["0.predicted"], 1)})
+    shutil.copy(*sorted(kept.glob("pooled_*.npz"))[:2])
+    for path in kept.glob("merged_*.npz"):
+        path.unlink()
+    first, second, third = kept.glob("*.model")
+    shutil.copytree(first, second, dirs_exist_ok=True)
+    (first / "model.safetensors").write_bytes(b"damaged")
+    (third / "model.json").unlink()
+    succeed(*words)
+    assert numbers(tmp_path) == before
+
+
+def test_inner_folds_that_train_alike_share_one_fit(estimates_study, tmp_path, tasks_run):
+    succeed(*command(estimates_study, tmp_path, search=None, grid="alpha=0.2,0.4"))
+    assert len(tasks_run) == 6 * 2 + 4
+    assert set(table(tmp_path / "group" / "search.tsv").n_inner) == {3}
+
+
+def test_a_long_search_is_not_advised_what_it_has(estimates_study, tmp_path, monkeypatch):
+    monkeypatch.setattr(evaluate, "_MANY_FITS", 1)
+    log = run(*command(estimates_study, tmp_path, "--dry-run", search="paper", search_limit=2)).err
+    assert "--folds" in log and "--search-limit" not in log
 
 
 @pytest.mark.parametrize("executor", ["local", "slurm"])
@@ -193,17 +266,17 @@ def test_a_class_that_nobody_else_has_counts_as_errors(estimates_study, tmp_path
     ],
 )
 def test_what_cannot_be_evaluated_is_refused_before_any_training(
-    estimates_study, tmp_path, trials_run, settings, message
+    estimates_study, tmp_path, tasks_run, settings, message
 ):
     assert message in refuse(65, *command(estimates_study, tmp_path / "out", **settings))
-    assert trials_run == [] and not (tmp_path / "out").exists()
+    assert tasks_run == [] and not (tmp_path / "out").exists()
 
 
 def test_a_dry_run_counts_the_fits_and_writes_nothing(estimates_study, tmp_path):
     summary = succeed(
         *command(estimates_study, tmp_path / "out", "--dry-run", search=None, grid="alpha=0.2,0.4")
     )
-    assert (summary["folds"], summary["fits"]) == (4, 4 * 3 * 2 + 4)
+    assert (summary["folds"], summary["fits"]) == (4, 6 * 2 + 4)  # Six pairs train the inner folds.
     assert not (tmp_path / "out").exists()
 
 

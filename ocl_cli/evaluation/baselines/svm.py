@@ -1,38 +1,44 @@
-"""What the baselines share: their input, and the linear nu-SVM that follows their alignment."""
+"""The linear nu-SVM, and the baselines that pool the training participants' samples in one."""
 
 import warnings
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import NuSVC
 
 from ocl_cli.errors import DataError
+from ocl_cli.evaluation.baselines import features
+from ocl_cli.evaluation.baselines.proportions import (
+    balanced_logits,
+    best_classes,
+    labelled_rows,
+    state_shares,
+    unit_spread,
+)
+from ocl_cli.evaluation.methods import NUS, Changes, Method
 from ocl_cli.method.decoding.svm import feasible_nu
-from ocl_cli.method.preprocessing.standardise import standardised
-from ocl_cli.participant import Array, Participant
-
-MOST_SAMPLES = 6000
-"""Beyond this an SVM trains on a random part of the samples, as its cost grows with their square."""
+from ocl_cli.participant import BACKGROUND, Array, Labelled, Labels, Participant
 
 _MOST_STEPS = 1_000_000
 
 
-def responses(participant: Participant) -> Array:
-    """(T, V) the samples standardised as for ocl, but with each event's own amplitude.
-
-    ocl evens out the noise of long and short events. That would cost a linear SVM accuracy, and it has no
-    need of it: it cannot read a duration from a norm.
-    """
-    samples = standardised(participant)
-    return (
-        samples
-        if participant.noise_scale is None
-        else samples * participant.noise_scale[:, None].astype(np.float32)
-    )
-
-
 def fit_svm(gram: Array, labels: Array, nu: float) -> NuSVC:
-    """An SVM on the inner products of the training samples; it predicts from those with new ones."""
+    """Fit a linear nu-SVM for each pair of classes (Schölkopf et al., 2000).
+
+    Each minimises ||w||^2 / 2 - nu rho + mean(max(0, rho - y (w'x + b))) over w, b and the margin rho.
+
+    Parameters
+    ----------
+    gram : array of shape (N, N)
+        The training samples' inner products. The SVM predicts from those of new samples with them.
+    labels : array of shape (N,)
+    nu : float
+        The most that may lie inside a margin, as a share. It is lowered where the class sizes rule it out.
+    """
+    labels = labels.astype(str)
     counts = np.unique(labels, return_counts=True)[1]
     if len(counts) < 2:
         raise DataError("Its training samples show fewer than two classes.")
@@ -40,6 +46,85 @@ def fit_svm(gram: Array, labels: Array, nu: float) -> NuSVC:
     try:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             warnings.filterwarnings("ignore", "The number of unique classes")  # A film's scenes occur once.
-            return svm.fit(gram, labels.astype(str))
+            return svm.fit(gram, labels)
     except ValueError as error:
         raise DataError(f"Its samples collapsed, and the SVM found no solution ({error}).") from error
+
+
+class PooledSvm(Method):
+    """A linear map for each participant, then one SVM. Calibration samples join its training set."""
+
+    studies = (*Method.studies, "films")
+    classifier_grid = NUS
+
+    @abstractmethod
+    def embed(self, participant: Participant, known: Labels | None = None) -> Array:
+        """(T, d) the participant's samples in the shared space."""
+
+    def predict(self, participant: Participant, known: Labels | None = None) -> Labels:
+        return self.predict_each(participant, known, [{}])[0]
+
+    def predict_each(
+        self, participant: Participant, known: Labels | None, classifiers: Sequence[Changes]
+    ) -> list[Labels]:
+        (samples, labels, gram), embedding = self._training_set, self.embed(participant, known)
+        nus = [changes.get("nu", self.settings.nu) for changes in classifiers]
+        products, svms = embedding @ samples.T, self._svms
+        if known is not None:
+            own, svms = Labelled(participant, known).has_class, {}
+            products = np.hstack([products, embedding @ embedding[own].T])
+            gram = np.vstack([np.hstack([gram, products[own, : len(labels)].T]), products[own]])
+            labels = np.r_[labels, known[own]]
+        svms |= {nu: fit_svm(gram, labels, nu) for nu in nus if nu not in svms}
+        unknown = participant.usable & ~labelled_rows(participant, known)
+        return [self._classify(svms[nu], products, unknown) for nu in nus]
+
+    def _classify(self, svm: NuSVC, products: Array, unknown: Array) -> Labels:
+        """Under the proportions prior, a state's score is the sum of its soft votes against the others."""
+        if not self.expects_proportions(self.settings):
+            return svm.predict(products)
+        count = len(svm.classes_)
+        margins = svm.set_params(decision_function_shape="ovo").decision_function(products)
+        first, second = (np.eye(count)[side] for side in np.triu_indices(count, 1))
+        margins = -margins[:, None] if count == 2 else margins  # scikit-learn turns the sign for two classes.
+        scores = np.tanh(unit_spread(margins, unknown)) @ (first - second)
+        shares = np.array([self._shares.get(state, 1e-6) for state in svm.classes_])
+        return best_classes(balanced_logits(unit_spread(scores, unknown), unknown, shares), svm.classes_)
+
+    def _on_fold_voxels(self, participant: Participant, values: Array) -> Array:
+        """The columns of the voxels that ocl uses too. In native space, all of them."""
+        if self._voxels is None or participant.space != self.training[0].participant.space:
+            return values
+        return features.on_voxels(participant, values, self._voxels)
+
+    @cached_property
+    def _voxels(self) -> Array | None:
+        return features.fold_voxels(self.training, self.settings.keep_voxels)
+
+    @cached_property
+    def _shares(self) -> dict[str, float]:
+        return dict(zip(*state_shares(self.training), strict=True))
+
+    @cached_property
+    def _svms(self) -> dict[float, NuSVC]:
+        """By nu, those without calibration samples."""
+        return {}
+
+    @cached_property
+    def _training_set(self) -> tuple[Array, Array, Array]:
+        """Samples, labels and Gram matrix. The prior needs the background too, but no more than a class."""
+        generator, samples, labels = np.random.default_rng(self.settings.random_seed), [], []
+        for one in self.training:
+            embedding = self.embed(one.participant, one.labels if self.calibrated else None)
+            rows = np.flatnonzero(one.has_class)
+            if self.expects_proportions(self.settings) and len(rows):
+                rest = np.flatnonzero((one.labels == BACKGROUND) & one.participant.usable)
+                rows = np.r_[rows, generator.permutation(rest)[: len(rows) // len(set(one.labels[rows]))]]
+            most = min(features.MOST_SAMPLES, features.MOST_VALUES // embedding.shape[1]) // len(
+                self.training
+            )
+            rows = np.sort(generator.permutation(rows)[: max(most, 1)])
+            samples.append(embedding[rows])
+            labels.append(one.labels[rows])
+        pooled = np.vstack(samples)
+        return pooled, np.concatenate(labels), (pooled @ pooled.T).astype(np.float64)

@@ -1,81 +1,127 @@
-"""Shared templates from matrices whose rows correspond: (S, V_i) for each participant, with any V_i."""
+"""What `srm` and `procrustes` share: alignment to a template, on rows that correspond between people."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
+from functools import cached_property, reduce
 
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from ocl_cli.participant import Array
+from ocl_cli.errors import DataError
+from ocl_cli.evaluation.baselines.features import amplitudes
+from ocl_cli.evaluation.baselines.svm import PooledSvm
+from ocl_cli.evaluation.cohort import Scorable
+from ocl_cli.participant import UNKNOWN, Array, Labels, Participant
 
-_SRM_ITERATIONS = 10
-_PROCRUSTES_ITERATIONS = 2
-_NEGLIGIBLE = 1e-12
+NEGLIGIBLE = 1e-12
+
+
+class TemplateAlignment(PooledSvm):
+    """Fits each map on rows that correspond: the shared stimulus, and with calibration the class means.
+
+    A held-out participant's class means come from `known` alone, so never from a scored sample.
+    """
+
+    @staticmethod
+    def obstacle(held_out: Scorable, training: Sequence[Scorable]) -> str | None:
+        if held_out.is_calibrated or all(one.participant.shared is not None for one in (held_out, *training)):
+            return None
+        return (
+            "It needs rows that correspond between participants: a shared stimulus (--shared-task) or "
+            "calibration labels of two classes (--calibration-run)."
+        )
+
+    @abstractmethod
+    def fit_template(self, matrices: list[Array]) -> Array:
+        """(S, d) from the training participants' rows."""
+
+    @abstractmethod
+    def fit_map(self, rows: Array, template: Array) -> Array:
+        """(V, d) for one participant."""
+
+    def embed(self, participant: Participant, known: Labels | None = None) -> Array:
+        present, rows = self._rows(participant, known)
+        if len(rows) < 2:
+            raise DataError(
+                f"sub-{participant.name} shares no stimulus or calibration class with the others."
+            )
+        mapping = self.fit_map(rows, self._template[present])
+        embedding = self._on_fold_voxels(participant, amplitudes(participant)) @ mapping
+        # A map from one calibration run is noisier than one from all runs, and shrinks the other samples.
+        fresh = participant.usable.copy()
+        if known is not None and np.any(fresh & (known == UNKNOWN)):
+            fresh &= known == UNKNOWN
+        return embedding / (np.sqrt(np.mean(embedding[fresh] ** 2)) + 1e-12)
+
+    @cached_property
+    def _template(self) -> Array:
+        return self.fit_template([self._rows(one.participant, one.labels)[1] for one in self.training])
+
+    @cached_property
+    def _moments(self) -> Array:
+        """The moments of the stimulus that every training participant has."""
+        films = [one.participant.shared for one in self.training]
+        return reduce(np.intersect1d, [np.array([], int) if film is None else film.moments for film in films])
+
+    @cached_property
+    def _classes(self) -> Array:
+        """The classes that every training participant has, if class means are to be used."""
+        shown = [one.labels[one.has_class & self.calibrated] for one in self.training]
+        return reduce(np.intersect1d, [np.unique(labels) for labels in shown])
+
+    def _rows(self, participant: Participant, labels: Labels | None) -> tuple[Array, Array]:
+        """Which of the template's rows the participant has, and those rows."""
+        has_moment, has_class = np.zeros(len(self._moments), bool), np.zeros(len(self._classes), bool)
+        parts = [np.empty((0, len(participant.voxels)), np.float32)]
+        if participant.shared is not None and len(self._moments):
+            has_moment = np.isin(self._moments, participant.shared.moments)
+            volumes = np.asarray(participant.shared.samples)
+            parts.append((volumes - volumes.mean(axis=0))[np.isin(participant.shared.moments, self._moments)])
+        if labels is not None and len(self._classes):
+            shows = (labels == self._classes[:, None]) & participant.usable
+            has_class = shows.any(axis=1)
+            weights = shows[has_class] / shows[has_class].sum(axis=1, keepdims=True)
+            parts.append(weights.astype(np.float32) @ amplitudes(participant))
+        return np.r_[has_moment, has_class], self._on_fold_voxels(participant, np.vstack(parts))
 
 
 def orthogonal_map(rows: Array, template: Array) -> Array:
-    """The (V, f) matrix W with orthonormal columns that brings `rows @ W` nearest to the template.
+    """Solve the orthogonal Procrustes problem, W = argmax trace(W' rows' template) with W'W = I.
 
-    Directions that the rows leave undetermined are mapped to zero, not to something arbitrary.
+    With C = rows' template, W = C (C'C)^(-1/2). Directions that the rows leave undetermined are mapped to
+    zero, not to something arbitrary.
+
+    Parameters
+    ----------
+    rows : array of shape (S, V)
+    template : array of shape (S, d)
+
+    Returns
+    -------
+    array of shape (V, d)
     """
     cross = rows.T.astype(np.float64) @ template
-    values, vectors = _spectrum(cross.T @ cross)
+    values, vectors = _eigen(cross.T @ cross)
     return cross @ ((vectors / np.sqrt(values)) @ vectors.T)
 
 
-def scaled_map(rows: Array, template: Array) -> Array:
-    """`orthogonal_map` times the factor that fits the template best."""
-    rotation = orthogonal_map(rows, template)
-    return rotation * np.sum((rows @ rotation) * template) / (np.sum(rows**2) + _NEGLIGIBLE)
-
-
-def srm_template(matrices: Sequence[Array], features: int) -> Array:
-    """The (S, features) shared response of the probabilistic model of Chen and others (2015), by EM."""
-    widths = np.array([matrix.shape[1] for matrix in matrices])
-    compacts = [_compact(matrix) for matrix in matrices]
-    power = np.array([np.sum(rows**2) for rows in compacts])
-    shared = _principal(compacts, features)
-    count, features = shared.shape
-    prior, noise = np.eye(features), np.ones(len(compacts))
-    aligned = [rows @ orthogonal_map(rows, shared) for rows in compacts]
-    for _ in range(_SRM_ITERATIONS):
-        posterior = np.linalg.inv(np.linalg.inv(prior) + np.sum(1 / noise) * np.eye(features))
-        shared = np.tensordot(1 / noise, aligned, axes=1) @ posterior
-        prior = posterior + shared.T @ shared / count
-        aligned = [rows @ orthogonal_map(rows, shared) for rows in compacts]
-        explained = np.array([np.sum(rows * shared) for rows in aligned])
-        noise = np.maximum((power - 2 * explained + count * np.trace(prior)) / (count * widths), _NEGLIGIBLE)
-    return shared
-
-
-def procrustes_template(matrices: Sequence[Array], common_space: bool) -> Array:
-    """The mean of the aligned matrices, started from their mean over voxels if these correspond."""
-    compacts = [_compact(matrix) for matrix in matrices]
-    if common_space:
-        template = _compact(np.mean(matrices, axis=0))
-    else:
-        template = _principal(compacts, min(rows.shape[1] for rows in compacts))
-    for _ in range(_PROCRUSTES_ITERATIONS):
-        template = np.mean([rows @ scaled_map(rows, template) for rows in compacts], axis=0)
-    return template
-
-
-def _compact(matrix: Array) -> Array:
+def compact(matrix: Array) -> Array:
     """The same rows in at most S coordinates, so that no V x V matrix is needed when V is large."""
     rows = matrix.astype(np.float64)
     if rows.shape[1] <= len(rows):
         return rows
-    values, vectors = _spectrum(rows @ rows.T)
+    values, vectors = _eigen(rows @ rows.T)
     return vectors * np.sqrt(values)
 
 
-def _principal(matrices: Sequence[Array], count: int) -> Array:
+def principal_components(matrices: Sequence[Array], count: int) -> Array:
     """The leading components of all participants' columns together."""
     joined = np.hstack(matrices)
     vectors, values, _ = randomized_svd(joined, min(count, *joined.shape), random_state=0)
     return vectors * values / np.sqrt(len(matrices))
 
 
-def _spectrum(symmetric: Array) -> tuple[Array, Array]:
+def _eigen(symmetric: Array) -> tuple[Array, Array]:
     values, vectors = np.linalg.eigh(symmetric)
-    kept = values > _NEGLIGIBLE * values.max()
+    kept = values > NEGLIGIBLE * values.max()
     return values[kept], vectors[:, kept]

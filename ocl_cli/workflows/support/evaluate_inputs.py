@@ -9,9 +9,9 @@ import pandas as pd
 
 from ocl_cli.bids import Recording, Study
 from ocl_cli.errors import DataError
-from ocl_cli.evaluation.interpretation import ONSET_OFFSETS, onset_decoder, onset_scores
-from ocl_cli.evaluation.members import Member
-from ocl_cli.evaluation.runner import Cohort, Runner, caught_warnings
+from ocl_cli.evaluation.analyses.onsets import ONSET_OFFSETS, onset_decoder, onset_scores
+from ocl_cli.evaluation.cohort import Cohort, Scorable
+from ocl_cli.evaluation.cross_validation.runner import Runner, caught_warnings
 from ocl_cli.progress import Progress
 from ocl_cli.workflows.support.provenance import training_inputs
 
@@ -21,9 +21,9 @@ _MOST_FOR_ONSETS = 6
 def read_cohort(
     study: Study, names: Sequence[str], progress: Progress
 ) -> tuple[dict[str, Recording], Cohort]:
-    """The participants' recordings, and the members that they make."""
+    """The participants' recordings, and the cohort that they make."""
     recordings, cohort = _read(study, names, None, "Reading participants", progress)
-    if study.describe(names[0]).classes and not any(member.scored.any() for member in cohort.values()):
+    if study.describe(names[0]).classes and not any(one.scored.any() for one in cohort.values()):
         raise DataError(
             "Every labelled sample is used for calibration, so none is left to score.\nCalibrate on fewer."
         )
@@ -37,10 +37,10 @@ def read_noise(study: Study, names: Sequence[str], seed: int, progress: Progress
 
 def check_onsets(study: Study, cohort: Cohort, runner: Runner) -> pd.DataFrame:
     """A quick decoder's balanced accuracy at shifts around the given one, on the first few participants."""
-    members = [member for member in cohort.values() if member.scored.any()][:_MOST_FOR_ONSETS]
-    if len(members) < 2 or members[0].participant.kind == "estimates":
+    people = [one for one in cohort.values() if one.scored.any()][:_MOST_FOR_ONSETS]
+    if len(people) < 2 or people[0].participant.kind == "estimates":
         return pd.DataFrame()
-    names, decoder = [member.name for member in members], onset_decoder(members)
+    names, decoder = [one.name for one in people], onset_decoder(people)
     jobs = [partial(_at_shift, study, names, decoder, offset) for offset in ONSET_OFFSETS]
     rows = sorted(row for found in runner.compute(jobs, "Checking the onsets") for row in found)
     return pd.DataFrame(
@@ -53,8 +53,8 @@ def _at_shift(study: Study, names: Sequence[str], decoder: str, offset: float) -
     with caught_warnings():
         try:
             shifted = study.with_settings(onset_shift=shift)
-            members = [as_member(shifted.load(name)) for name in names]
-            scores = onset_scores(members, decoder) if all(one.scored.any() for one in members) else []
+            people = [as_scorable(shifted.load(name)) for name in names]
+            scores = onset_scores(people, decoder) if all(one.scored.any() for one in people) else []
         except DataError:  # The shift moves events out of their runs.
             return []
     return [
@@ -72,17 +72,17 @@ def _read(
     for done, name in enumerate(names):
         progress(description, done, len(names))
         recordings[name] = study.load(name, noise_seed)
-        trainee = as_member(plain.load(name, noise_seed)) if plain else None
+        trainee = as_scorable(plain.load(name, noise_seed)) if plain else None
         cohort[name] = replace(
-            as_member(recordings[name], study.fingerprint(name)), without_calibration=trainee
+            as_scorable(recordings[name], study.fingerprint(name)), without_calibration=trainee
         )
     progress(description, len(names), len(names))
     return recordings, cohort
 
 
-def as_member(recording: Recording, fingerprint: str = "") -> Member:
+def as_scorable(recording: Recording, fingerprint: str = "") -> Scorable:
     """The recording as the evaluation sees it."""
-    return Member(
+    return Scorable(
         recording.participant,
         recording.labels,
         recording.known,

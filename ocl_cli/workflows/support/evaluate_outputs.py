@@ -1,12 +1,14 @@
 """What `ocl evaluate` writes: tables, class maps, the report and the methods paragraph."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+from ocl_cli.atomic import writing
 from ocl_cli.bids import Recording, Study
-from ocl_cli.bids.derivatives import Derivatives, sidecar_of, write_image, write_table
+from ocl_cli.bids.derivatives import Derivatives, read_record, sidecar_of, write_image, write_table
+from ocl_cli.evaluation.analyses.maps import class_maps
 from ocl_cli.evaluation.experiment import Experiment
-from ocl_cli.evaluation.interpretation import class_maps
 from ocl_cli.evaluation.results import Results
 from ocl_cli.imaging.grids import VolumeGrid, images
 from ocl_cli.report.methods import describe_methods
@@ -23,7 +25,7 @@ _TABLES = {
     "balanced_chance is 1 / classes.",
     "summary": "Means over participants. low and high bound the 95% interval of the balanced accuracy.",
     "comparisons": "Paired, two-sided tests of ocl's balanced accuracy minus each method's.",
-    "controls": "Each control's score, what luck would give, and the test of whether it lies above that.",
+    "controls": "Each control's score, what chance would give, and the test of whether it lies above that.",
     "confusions": "How many samples of each true class went to each predicted class; zeros are left out.",
     "reliability": "How often ocl was right in each band of its confidence.",
     "timing": "Seconds to fit and predict each fold, without the search.",
@@ -44,25 +46,30 @@ def write_outputs(
     """The tables come first, so that no failure of a figure can cost the numbers."""
     files = [file for recording in recordings.values() for file in recording.files]
     sources = out.uris(file.sources[0] for file in files)
+    remove_outputs(out)
     for name, table in results.tables.items():
-        path = out.group_file(name)
-        if table.empty and name != "scores":  # One from an earlier evaluation would no longer be true.
-            path.unlink(missing_ok=True)
-            sidecar_of(path).unlink(missing_ok=True)
-        else:
-            sidecar = {
-                "Description": _TABLES[name],
-                "Command": "evaluate",
-                "Sources": sources,
-                "Settings": settings,
-            }
-            write_table(path, table, sidecar)
+        if name == "scores" or not table.empty:
+            sidecar = {"Command": "evaluate", "Sources": sources, "Settings": settings}
+            write_table(out.group_file(name), table, {"Description": _TABLES[name], **sidecar})
     maps = _write_maps(out, results, recordings, settings) if experiment.evaluation.maps else {}
     confounds = any("confounds" in path.name for file in files for path in file.sources)
     methods = describe_methods(experiment, results, study.inputs, confounds)
     out.write_text(out.log_file("CITATION", ".md"), methods.markdown)
     title = f"{data_set_name(study.raw) or study.raw.resolve().name}, task {', '.join(study.tasks)}"
-    out.write_text(out.report, render_report(title, results, experiment.cohort, methods, maps))
+    out.write_text(out.report, render_report(title, results, experiment, methods, maps))
+
+
+def remove_outputs(out: Derivatives) -> None:
+    """Delete this analysis's report, tables and maps, so that none outlives its participants or settings."""
+    is_classifys = read_record(sidecar_of(out.scores)).get("Command") == "classify"
+    tables = [out.group_file(name) for name in _TABLES if name != "scores" or not is_classifys]
+    maps = list(out.root.glob(f"sub-*/**/*_desc-{out.desc}_statmap.*"))
+    for path in (out.report, *tables, *map(sidecar_of, tables), *maps):
+        with writing(path):
+            path.unlink(missing_ok=True)
+    for folder in (parent for path in maps for parent in path.relative_to(out.root).parents[:-1]):
+        with suppress(OSError):  # It holds other results.
+            (out.root / folder).rmdir()
 
 
 def _write_maps(
@@ -79,7 +86,7 @@ def _write_maps(
             "Classes": classes,
             "Sources": out.uris(file.sources[0] for file in recording.files),
             "LabelsUsedInTraining": False,
-            "LabelsUsedForCalibration": recording.known is not None and settings["preset"] != "paper",
+            "LabelsUsedForCalibration": bool(prediction.details["calibrated"]),
             "Settings": settings,
         }
         for entities, image in images(grid, values, recording.participant.voxels):

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.model_selection import KFold
 
 from ocl_cli.errors import DataError, NoMatchError
-from ocl_cli.evaluation.members import Member
+from ocl_cli.evaluation.cohort import Cohort, Scorable
 from ocl_cli.settings.evaluation import EvaluationSettings
 
 FEWEST_TRAINING = 2
@@ -24,15 +24,15 @@ class Fold:
     half: int | None = None
     """If set, the participants are the same on both sides, and this half of their runs is tested."""
 
-    def members(self, cohort: Mapping[str, Member]) -> tuple[list[Member], list[Member]]:
-        """The training and the test members."""
+    def split(self, cohort: Cohort) -> tuple[list[Scorable], list[Scorable]]:
+        """The training and the test participants."""
         test = [cohort[name] for name in self.test]
         if self.half is None:
-            return [cohort[name].for_training for name in self.training], test
-        halves = [(member, member.in_runs(member.scored_runs[self.half :: 2])) for member in test]
+            return [cohort[name].without_calibration or cohort[name] for name in self.training], test
+        halves = [(one, one.in_runs(one.scored_runs[self.half :: 2])) for one in test]
         return (
-            [member.take(~tested) for member, tested in halves],
-            [member.take(tested | member.calibration) for member, tested in halves],
+            [one.take(~tested) for one, tested in halves],
+            [one.take(tested | one.calibration) for one, tested in halves],
         )
 
 
@@ -54,18 +54,19 @@ def outer_folds(sites: Mapping[str, str | None], settings: EvaluationSettings, s
     return folds
 
 
-def inner_folds(fold: Fold, cohort: Mapping[str, Member], count: int) -> list[Fold]:
+def inner_folds(fold: Fold, cohort: Cohort, count: int) -> list[Fold]:
     """Folds of the training participants alone. Two participants are validated on held-out runs."""
     names = fold.training
     if len(names) == 2 and all(len(cohort[name].scored_runs) >= _FEWEST_RUNS_TO_HALVE for name in names):
         return [Fold(f"{fold.name} inner {half + 1}", names, names, half) for half in (0, 1)]
-    count = inner_folds_count(fold, count)
+    return participant_splits(fold, count)
+
+
+def participant_splits(fold: Fold, count: int) -> list[Fold]:
+    """Inner folds of whole participants. Three are left out one at a time, so that two remain to train on."""
+    names = fold.training
+    count = len(names) if len(names) <= 3 else min(count, len(names))
     return [_without(f"{fold.name} inner {i + 1}", names, names[i::count]) for i in range(count)]
-
-
-def inner_folds_count(fold: Fold, asked: int) -> int:
-    """Three participants are left out one at a time, so that two remain to train on."""
-    return len(fold.training) if len(fold.training) <= 3 else min(asked, len(fold.training))
 
 
 def _participant_folds(names: list[str], settings: EvaluationSettings, seed: int) -> list[Fold]:
@@ -84,7 +85,7 @@ def _site_folds(sites: Mapping[str, str | None], settings: EvaluationSettings) -
     if homeless := sorted(name for name, site in sites.items() if site is None):
         raise DataError(
             f"Sites cannot be held out, because these participants have none: {', '.join(homeless)}.\n"
-            "Name a column of participants.tsv with --site-column, or give several data sets."
+            "Give each a value in the --site-column of participants.tsv, or give several data sets."
         )
     known = sorted({str(site) for site in sites.values()})
     if unknown := sorted({*settings.train_sites, *settings.test_sites} - set(known)):

@@ -1,31 +1,12 @@
-"""Scores and tests. The participant is the unit of every interval and comparison."""
+"""Intervals and tests over participants."""
 
 import numpy as np
-import pandas as pd
 from scipy import stats
 
 from ocl_cli.participant import Array
 
 LEVEL = 0.05
 _SIGN_FLIPS = 2**14  # Enough to enumerate them all for up to 14 participants.
-_CONFIDENCE_EDGES = (0, 0.2, 0.4, 0.6, 0.8, 0.9, 1)
-
-
-def balanced_accuracy(truth: Array, predicted: Array) -> float:
-    """The mean recall of the classes that occur in `truth`."""
-    return float(np.mean([np.mean(predicted[truth == name] == name) for name in np.unique(truth)]))
-
-
-def score(truth: Array, predicted: Array) -> dict[str, float]:
-    """Both accuracies, each with the most that a guesser can expect."""
-    counts = np.unique(truth, return_counts=True)[1]
-    return {
-        "accuracy": float(np.mean(truth == predicted)),
-        "balanced_accuracy": balanced_accuracy(truth, predicted),
-        "chance": float(counts.max() / counts.sum()),
-        "balanced_chance": 1 / len(counts),
-        "n_samples": len(truth),
-    }
 
 
 def interval(values: Array, level: float = LEVEL) -> tuple[float, float]:
@@ -57,23 +38,3 @@ def holm(p_values: Array) -> Array:
     corrected = np.empty(len(order))
     corrected[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
     return np.minimum(corrected, 1)
-
-
-def reliability(confidence: Array, correct: Array) -> pd.DataFrame:
-    """For each band of confidence that occurs: the mean confidence, and how often it was right."""
-    band = np.digitize(confidence, _CONFIDENCE_EDGES[1:-1], right=True)
-    return pd.DataFrame(
-        {
-            "above": _CONFIDENCE_EDGES[index],
-            "up_to": _CONFIDENCE_EDGES[index + 1],
-            "confidence": confidence[band == index].mean(),
-            "accuracy": correct[band == index].mean(),
-            "n_samples": int(np.sum(band == index)),
-        }
-        for index in np.unique(band)
-    )
-
-
-def calibration_error(bands: pd.DataFrame) -> float:
-    """The mean gap between confidence and accuracy, from the table of `reliability`."""
-    return float(np.average((bands.confidence - bands.accuracy).abs(), weights=bands.n_samples))

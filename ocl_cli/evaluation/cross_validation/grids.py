@@ -8,11 +8,11 @@ from itertools import product
 from typing import Any
 
 from ocl_cli.errors import UsageError
+from ocl_cli.evaluation.cross_validation.tasks import METHODS
+from ocl_cli.evaluation.methods import Changes
+from ocl_cli.participant import Participant
 from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings, parse_grid
 from ocl_cli.settings.method import ClassifierSettings
-
-Changes = dict[str, Any]
-"""Settings that differ from those which the user gave."""
 
 MOST_POINTS = 100_000
 
@@ -26,9 +26,6 @@ PAPER_GRID: dict[str, tuple[Any, ...]] = {
     "kernel": ("rbf",),
     "kernel_scale": (0.25, 1.0, 4.0),
 }
-
-_NUS: list[Changes] = [{"nu": 0.2}, {"nu": 0.8}]
-_KERNELS: list[Changes] = [{"kernel": "rbf", "kernel_scale": scale} for scale in (0.25, 1.0)]
 
 
 @dataclass(frozen=True)
@@ -44,30 +41,24 @@ class Grid:
         return [fit | classifier for fit, classifier in product(self.fits, self.classifiers)]
 
 
-def grid_for(method: str, given: TrialSettings, evaluation: EvaluationSettings, film: bool) -> Grid:
-    """What the search tries for a method; `film` tells whether there is a shared stimulus."""
-    if evaluation.search == "off" or method in ("own", "self-training"):
+def grid_for(
+    method: str,
+    given: TrialSettings,
+    evaluation: EvaluationSettings,
+    participants: Sequence[Participant] = (),
+) -> Grid:
+    """What the search tries for a method. The quick grid varies one setting of the fit at a time."""
+    if evaluation.search == "off":
         return Grid([{}], [{}])
     if method == "ocl" and (evaluation.grid or evaluation.search == "paper"):
         grid = _full_grid(parse_grid(evaluation.grid) if evaluation.grid else PAPER_GRID)
     else:
-        classifiers = _NUS + _KERNELS if method in ("ocl", "smoothing") else _NUS
-        grid = Grid(_left_open(_quick_fits(method, given, film), given), _left_open(classifiers, given))
+        fits, classifiers = METHODS[method].fit_grid(given, participants), METHODS[method].classifier_grid
+        grid = Grid(_left_open(fits, given), _left_open(classifiers, given))
     if method != "ocl" or evaluation.search_limit is None or len(grid.fits) <= evaluation.search_limit:
         return grid
     drawn = random.Random(given.random_seed).sample(range(len(grid.fits)), evaluation.search_limit)
     return Grid([grid.fits[index] for index in sorted(drawn)], grid.classifiers)
-
-
-def _quick_fits(method: str, given: TrialSettings, film: bool) -> list[Changes]:
-    """One setting at a time: a few inner participants could not tell more combinations apart."""
-    if method == "ocl" and given.preset == "paper":
-        return [{"temperature": 0.1}]
-    if method == "ocl":
-        return [*({"alpha": alpha} for alpha in (0.25, 0.5) if alpha != given.alpha), {"iterations": 0}]
-    if method == "smoothing":
-        return [{"smoothing_width": 1.5}, {"smoothing_width": 6.0}]
-    return [{"srm_features": 10}, {"srm_features": 60}] if method == "srm" and film else []
 
 
 def _left_open(candidates: Sequence[Changes], given: TrialSettings) -> list[Changes]:

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from ocl_cli.evaluation.members import Member, seed_for
+from ocl_cli.evaluation.cohort import Scorable, seed_for
 from ocl_cli.participant import UNKNOWN, Array, Matrix, Stimulus, unknown_labels
 
 
@@ -20,21 +20,21 @@ class Variation:
     reserved: int = 0
     """For calibration, the number of runs that are scored at no level."""
 
-    def apply(self, member: Member, seed: int) -> Member:
-        """The changed member. A film is split where it is scored, since that takes all participants."""
+    def apply(self, one: Scorable, seed: int) -> Scorable:
+        """The changed participant. A film is split where it is scored, since that takes all participants."""
         match self.kind:
             case "added-noise":
-                return _with_noise(member, self.level, seed_for(seed, "added noise", member.name))
+                return _with_noise(one, self.level, seed_for(seed, "added noise", one.name))
             case "time-points":
-                return _shortened(member, self.level)
+                return _shortened(one, self.level)
             case "calibration":
-                return _calibrated(member, int(self.level), self.reserved)
-        return member
+                return _calibrated(one, int(self.level), self.reserved)
+        return one
 
 
-def _with_noise(member: Member, decibels: float, seed: int) -> Member:
+def _with_noise(one: Scorable, decibels: float, seed: int) -> Scorable:
     """White noise is added, `decibels` below each voxel's variance within runs."""
-    generator, participant = np.random.default_rng(seed), member.participant
+    generator, participant = np.random.default_rng(seed), one.participant
 
     def noisy(matrix: Matrix, runs: Array) -> Array:
         samples = np.asarray(matrix)
@@ -46,23 +46,23 @@ def _with_noise(member: Member, decibels: float, seed: int) -> Member:
     if shared is not None:
         shared = Stimulus(noisy(shared.samples, np.zeros(len(shared.moments))), shared.moments)
     samples = noisy(participant.samples, participant.runs)
-    return replace(member, participant=replace(participant, samples=samples, shared=shared))
+    return replace(one, participant=replace(participant, samples=samples, shared=shared))
 
 
-def _shortened(member: Member, share: float) -> Member:
+def _shortened(one: Scorable, share: float) -> Scorable:
     """The first `share` of the runs and of the shared stimulus. Whole runs keep the design balanced."""
-    dropped = member.scored_runs[math.ceil(share * len(member.scored_runs)) :]
-    member = member.take(~member.in_runs(dropped))
-    if (shared := member.participant.shared) is None:
-        return member
+    dropped = one.scored_runs[math.ceil(share * len(one.scored_runs)) :]
+    one = one.take(~one.in_runs(dropped))
+    if (shared := one.participant.shared) is None:
+        return one
     count = math.ceil(share * len(shared.moments))
     shared = Stimulus(np.asarray(shared.samples)[:count], shared.moments[:count])
-    return replace(member, participant=replace(member.participant, shared=shared))
+    return replace(one, participant=replace(one.participant, shared=shared))
 
 
-def _calibrated(member: Member, count: int, reserved: int) -> Member:
+def _calibrated(one: Scorable, count: int, reserved: int) -> Scorable:
     """The first `count` runs give their labels. Every level scores the same, later runs."""
-    known = unknown_labels(len(member.labels)) if member.known is None else member.known
-    known = np.where(member.in_runs(member.scored_runs[:count]), member.labels, known)
-    scored = member.scored & ~member.in_runs(member.scored_runs[:reserved])
-    return replace(member, known=known if np.any(known != UNKNOWN) else None, scored=scored)
+    known = unknown_labels(len(one.labels)) if one.known is None else one.known
+    known = np.where(one.in_runs(one.scored_runs[:count]), one.labels, known)
+    scored = one.scored & ~one.in_runs(one.scored_runs[:reserved])
+    return replace(one, known=known if np.any(known != UNKNOWN) else None, scored=scored)

@@ -1,4 +1,4 @@
-"""Run trials through an executor, keeping each finished one so that no work is done twice."""
+"""Run tasks through an executor, keeping each finished one so that no work is done twice."""
 
 import hashlib
 import logging
@@ -6,7 +6,7 @@ import pickle
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -15,22 +15,22 @@ from typing import TypeVar
 from ocl_cli import __version__
 from ocl_cli.atomic import atomic_folder, atomic_path, to_json
 from ocl_cli.errors import DataError, OclError, UsageError
-from ocl_cli.evaluation.controls import permuted
-from ocl_cli.evaluation.members import Member
-from ocl_cli.evaluation.outcomes import Outcome, load_outcome, save_outcome
-from ocl_cli.evaluation.trials import Trial, fit_model, run_trial
+from ocl_cli.evaluation.cohort import Cohort
+from ocl_cli.evaluation.cross_validation.outcomes import Outcome, load_outcome, save_outcome
+from ocl_cli.evaluation.cross_validation.tasks import FoldTask, run_task
+from ocl_cli.evaluation.methods import Ocl
+from ocl_cli.evaluation.statistics.controls import permuted
 from ocl_cli.executors import Executor
-from ocl_cli.method import load_model, save_model
+from ocl_cli.method import Model, load_model, save_model
 from ocl_cli.progress import Progress, silent
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Cohort = Mapping[str, Member]
 
 
 class Runner:
-    """Computes trials on the real data and on the controls' versions of them."""
+    """Computes tasks on the real data and on the controls' versions of them."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Runner:
         progress: Progress = silent,
     ) -> None:
         """Outcomes stay in `kept`. Workers read the data from `scratch`, which the caller deletes."""
-        shuffled = {name: permuted(member, seed) for name, member in real.items()}
+        shuffled = {name: permuted(one, seed) for name, one in real.items()}
         self.cohorts: dict[str, Cohort] = {"none": real, "noise": noise, "permuted": shuffled}
         self._executor, self._progress = executor, progress
         self._worker = _Worker(scratch / f"{uuid.uuid4().hex}.pickle", device)
@@ -53,25 +53,23 @@ class Runner:
         with atomic_path(self._worker.data) as temporary, temporary.open("wb") as stream:
             pickle.dump(self.cohorts, stream)
 
-    def run(self, trials: Sequence[Trial], description: str) -> list[Outcome]:
-        """The trials' outcomes, in their order. Sites are fitted first, each as a job of its own."""
-        paths = [self._path(trial, ".npz") for trial in trials]
-        outcomes = {path: load_outcome(path) for path in paths}
-        pending = {path: trial for path, trial in zip(paths, trials, strict=True) if _is_open(outcomes[path])}
+    def run(self, tasks: Sequence[FoldTask], description: str) -> list[Outcome]:
+        """The tasks' outcomes, in their order. Sites are fitted first, each as a job of its own."""
+        paths = [self._path(task, ".npz") for task in tasks]
+        outcomes = {path: load_outcome(path) for path in set(paths)}
+        pending = {path: task for path, task in zip(paths, tasks, strict=True) if _is_open(outcomes[path])}
         if len(pending) < len(outcomes):
             logger.info(
                 "%s: %d of %d are kept from before.", description, len(outcomes) - len(pending), len(outcomes)
             )
         sites = {
-            path: {self._path(site, ".model"): site for site in trial.by_site(self.cohorts[trial.control])}
-            for path, trial in pending.items()
+            path: {self._path(site, ".model"): site for site in task.by_site(self.cohorts[task.control])}
+            for path, task in pending.items()
         }
-        unfitted = {
-            folder: site for parts in sites.values() for folder, site in parts.items() if not folder.exists()
-        }
-        self.compute([partial(self._worker.fit_site, *item) for item in unfitted.items()], "Fitting sites")
+        models = {folder: site for parts in sites.values() for folder, site in parts.items()}
+        self.compute([partial(self._worker.fit_site, *item) for item in models.items()], "Fitting sites")
         self.compute(
-            [partial(self._worker.run, path, pending[path], [*sites[path]]) for path in pending], description
+            [partial(self._worker.run, path, pending[path], sites[path]) for path in pending], description
         )
         outcomes |= {path: load_outcome(path) for path in pending}
         return [_checked(outcomes[path], path) for path in paths]
@@ -90,15 +88,15 @@ class Runner:
         """Let go of the data that jobs in this process have read."""
         _read_cohorts.cache_clear()
 
-    def _path(self, trial: Trial, extension: str) -> Path:
+    def _path(self, task: FoldTask, extension: str) -> Path:
         """Named by everything that the outcome depends on, so that a stale one is never found."""
-        cohort = self.cohorts[trial.control]
-        inputs = [cohort[name].fingerprint for name in (*trial.fold.training, *trial.fold.test)]
-        unnamed = replace(trial, fold=replace(trial.fold, name=""))
+        cohort = self.cohorts[task.control]
+        inputs = [cohort[name].fingerprint for name in (*task.fold.training, *task.fold.test)]
+        unnamed = replace(task, fold=replace(task.fold, name=""))
         content = to_json(
-            [__version__, self._worker.device, asdict(unnamed), inputs, _start(trial.settings.init)]
+            [__version__, self._worker.device, asdict(unnamed), inputs, _start(task.settings.init)]
         )
-        return self._kept / f"{trial.method}_{hashlib.sha256(content.encode()).hexdigest()[:24]}{extension}"
+        return self._kept / f"{task.method}_{hashlib.sha256(content.encode()).hexdigest()[:24]}{extension}"
 
 
 @dataclass(frozen=True)
@@ -108,30 +106,32 @@ class _Worker:
     data: Path
     device: str
 
-    def fit_site(self, folder: Path, trial: Trial) -> None:
-        training, _ = trial.members(_read_cohorts(self.data)[trial.control])
-        with caught_warnings():
-            try:
-                model = fit_model(trial, training, self.device)
-            except (DataError, UsageError):
-                return  # `run` meets the same error again, and reports it as its trial's failure.
-        with atomic_folder(folder) as temporary:
-            save_model(model, temporary, {})
+    def fit_site(self, folder: Path, task: FoldTask) -> None:
+        # `run` meets the same error again, and reports it as its task's failure.
+        with caught_warnings(), suppress(DataError, UsageError):
+            self._site_model(folder, task)
 
-    def run(self, path: Path, trial: Trial, site_folders: Sequence[Path]) -> None:
-        cohort, start = _read_cohorts(self.data)[trial.control], time.perf_counter()
+    def run(self, path: Path, task: FoldTask, sites: Mapping[Path, FoldTask]) -> None:
+        cohort, start = _read_cohorts(self.data)[task.control], time.perf_counter()
         with caught_warnings() as warnings:
             try:
-                sites = [
-                    load_model(folder, self.device)
-                    if folder.exists()
-                    else fit_model(site, site.members(cohort)[0], self.device)
-                    for folder, site in zip(site_folders, trial.by_site(cohort), strict=True)
-                ]
-                outcome = run_trial(trial, cohort, self.device, sites)
+                outcome = run_task(
+                    task, cohort, self.device, [self._site_model(*one) for one in sites.items()]
+                )
             except (DataError, UsageError) as error:
                 outcome = Outcome({}, failure=str(error))
         save_outcome(replace(outcome, seconds=time.perf_counter() - start, warnings=warnings), path)
+
+    def _site_model(self, folder: Path, task: FoldTask) -> Model:
+        """The kept model, fitted anew if it is missing, damaged or another task's."""
+        with suppress(OclError):
+            if (model := load_model(folder, self.device)).provenance == {"task": folder.name}:
+                return model
+        training, _ = task.split(_read_cohorts(self.data)[task.control])
+        model = Ocl(training, task.settings, device=self.device).model
+        with atomic_folder(folder) as temporary:
+            save_model(model, temporary, {"task": folder.name})
+        return load_model(folder, self.device)
 
 
 @contextmanager
@@ -155,7 +155,7 @@ def caught_warnings() -> Iterator[list[str]]:
 
 @lru_cache(maxsize=1)
 def _read_cohorts(path: Path) -> dict[str, Cohort]:
-    """Read once in each process, so that all its trials share each participant's factorisation."""
+    """Read once in each process, so that all its tasks share each participant's factorisation."""
     with path.open("rb") as stream:
         return pickle.load(stream)  # Written by this very evaluation, under a random name.
 

@@ -1,19 +1,18 @@
-"""A participant as the evaluation sees one: data, true labels, and which labels may be used or scored."""
+"""The participants of an evaluation: data, true labels, and which labels are given and which are scored."""
 
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, Participant
+from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, is_class
 
 
 @dataclass(frozen=True, eq=False)
-class Member:
-    """One participant of the cohort. When it is held out, methods get only `participant` and `known`."""
+class Scorable(Labelled):
+    """A labelled participant who can be held out. Methods then get only `participant` and `known`."""
 
-    participant: Participant
-    labels: Labels
     known: Labels | None
     """The labels of calibration samples, `UNKNOWN` elsewhere."""
     scored: Array
@@ -22,23 +21,13 @@ class Member:
     """(T,) the event to which each sample belongs, or -1."""
     fingerprint: str = ""
     """Changes whenever the data or the labels do."""
-    without_calibration: "Member | None" = None
+    without_calibration: "Scorable | None" = None
     """The participant as read for training, where a localiser or answered questions make that differ."""
 
     @property
     def name(self) -> str:
         """The participant's label."""
         return self.participant.name
-
-    @property
-    def for_training(self) -> "Member":
-        """The member as it enters a training set."""
-        return self.without_calibration or self
-
-    @property
-    def labelled(self) -> Labelled:
-        """The participant with all its labels."""
-        return Labelled(self.participant, self.labels)
 
     @property
     def truth(self) -> Array:
@@ -51,6 +40,12 @@ class Member:
         return np.zeros(len(self.labels), bool) if self.known is None else self.known != UNKNOWN
 
     @property
+    def is_calibrated(self) -> bool:
+        """Whether the given labels show two classes or more."""
+        known = self.known
+        return known is not None and len(set(known[is_class(known) & self.participant.usable])) > 1
+
+    @property
     def scored_runs(self) -> Array:
         """The runs that hold scored samples."""
         return np.unique(self.participant.runs[self.scored])
@@ -59,8 +54,8 @@ class Member:
         """(T,) True for the samples of these runs."""
         return np.isin(self.participant.runs, runs)
 
-    def take(self, rows: Array) -> "Member":
-        """The same member with only these samples."""
+    def take(self, rows: Array) -> "Scorable":
+        """The same participant with only these samples."""
         return replace(
             self,
             participant=self.participant.take(rows),
@@ -69,6 +64,10 @@ class Member:
             scored=self.scored[rows],
             events=self.events[rows],
         )
+
+
+Cohort = Mapping[str, Scorable]
+"""By name."""
 
 
 def seed_for(seed: int, *purpose: str) -> int:

@@ -1,7 +1,8 @@
-"""What a trial gives, and how it is kept on disk so that an interrupted evaluation resumes."""
+"""What a task gives, and how it is kept on disk so that an interrupted evaluation resumes."""
 
+import hashlib
 import json
-import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,6 @@ import numpy as np
 
 from ocl_cli.atomic import atomic_path, to_json
 from ocl_cli.participant import Array
-
-FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,22 +50,30 @@ def save_outcome(outcome: Outcome, path: Path) -> None:
             **prediction.details,
         }.items()
     }
-    header = vars(outcome) | {"predictions": list(outcome.predictions), "format_version": FORMAT_VERSION}
+    arrays["header"] = np.array(to_json(vars(outcome) | {"predictions": list(outcome.predictions)}))
     with atomic_path(path) as temporary:
-        np.savez(temporary, header=to_json(header), **arrays)
+        np.savez(temporary, digest=_digest(path, arrays), **arrays)
 
 
 def load_outcome(path: Path) -> Outcome | None:
-    """The kept outcome, or None if it is missing, damaged or in another format, and must be computed."""
+    """The kept outcome, or None if it is missing or not as it was written, and must be computed."""
     try:
         with path.open("rb") as stream, np.load(stream) as file:
-            header = json.loads(str(file["header"]))
-            if header.pop("format_version") != FORMAT_VERSION:
-                return None
-            predictions = {}
-            for index, name in enumerate(header.pop("predictions")):
-                arrays = {key.split(".")[1]: file[key] for key in file if key.startswith(f"{index}.")}
-                predictions[name] = Prediction(arrays.pop("truth"), arrays.pop("predicted"), arrays)
-        return Outcome(predictions, **header)
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+            arrays = dict(file)
+    except Exception:  # A damaged archive can raise nearly anything.
         return None
+    if str(arrays.pop("digest", "")) != _digest(path, arrays):
+        return None
+    header, predictions = json.loads(str(arrays["header"])), {}
+    for index, name in enumerate(header.pop("predictions")):
+        own = {key.split(".")[1]: array for key, array in arrays.items() if key.startswith(f"{index}.")}
+        predictions[name] = Prediction(own.pop("truth"), own.pop("predicted"), own)
+    return Outcome(predictions, **header)
+
+
+def _digest(path: Path, arrays: Mapping[str, Array]) -> str:
+    """It covers the file's name too, so that one task's outcome cannot pass for another's."""
+    digest = hashlib.sha256(path.name.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()

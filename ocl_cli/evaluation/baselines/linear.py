@@ -1,0 +1,176 @@
+"""The `linear` baseline: whitening, a pooled ridge, the proportions prior, and adaptation across runs."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.spatial import KDTree
+from scipy.special import softmax
+
+from ocl_cli.errors import DataError
+from ocl_cli.evaluation.baselines import features
+from ocl_cli.evaluation.baselines.proportions import (
+    balanced_logits,
+    best_classes,
+    labelled_rows,
+    state_shares,
+    unit_spread,
+)
+from ocl_cli.evaluation.baselines.ridge import centred_one_hot, fit_ridge
+from ocl_cli.evaluation.baselines.smoothing import Smoothing
+from ocl_cli.evaluation.cohort import Scorable
+from ocl_cli.evaluation.methods import Changes, Method
+from ocl_cli.method.preprocessing.voxels import common_space
+from ocl_cli.participant import Array, Labelled, Labels, Participant, unknown_labels
+from ocl_cli.settings.evaluation import TrialSettings
+
+_ROUNDS = 5
+_OWN_WEIGHT, _CALIBRATED_OWN_WEIGHT = 0.3, 0.6
+_CALIBRATION_WEIGHT = 0.1
+_NEEDS = "It needs a common space, or calibration labels of two classes from another run."
+
+
+class Linear(Method):
+    """Decode a held-out participant in four linear steps.
+
+    1. Each participant's samples are whitened to Z (`features.whiten`).
+    2. A ridge from all training rows of Z to their labels gives the held-out scores L, scaled to unit
+       standard deviation. Calibration labels give L from a ridge on them alone. With both, the group's
+       scores are weighted by their correlation with the calibration labels, and the others by 0.1.
+    3. P = softmax(3 L + b), with offsets b that give the training proportions (`balanced_logits`).
+    4. O = K (P - mean P), scaled likewise, where K = Z Z' is zero within runs. Step 3 is repeated on
+       L + 0.3 O, five times. With calibration the weight is 0.6, and P is clamped to the given labels.
+
+    For volumes, L and O are smoothed in time by a Gaussian whose SD is the `smoothing_width`.
+
+    Parameters
+    ----------
+    training : sequence of Labelled
+        In native space they give only the states and their shares.
+    settings : TrialSettings
+        `proportions`, `keep_voxels` and `smoothing_width` are used.
+    """
+
+    description = "whitening, a ridge pooled over participants or fitted on calibration runs, and adaptation"
+
+    @staticmethod
+    def obstacle(held_out: Scorable, training: Sequence[Scorable]) -> str | None:
+        in_one_space = common_space([one.participant for one in (held_out, *training)]) is not None
+        return (
+            None if in_one_space or (held_out.is_calibrated and np.ptp(held_out.participant.runs)) else _NEEDS
+        )
+
+    @staticmethod
+    def fit_grid(given: TrialSettings, participants: Sequence[Participant]) -> list[Changes]:
+        return Smoothing.fit_grid(given, participants) if participants[0].times is not None else []
+
+    @staticmethod
+    def expects_proportions(settings: TrialSettings) -> bool:
+        return settings.proportions == "training"
+
+    def predict(self, participant: Participant, known: Labels | None = None) -> Labels:
+        known = unknown_labels(len(participant)) if known is None else known
+        (states, shares), runs = self._state_shares, participant.runs
+        prior = shares if self.expects_proportions(self.settings) else None
+        given = labelled_rows(participant, known) & np.isin(known, states)
+        unknown, clamped = participant.usable & ~given, known[:, None] == states
+        samples, smoother = self._whitened(participant), _smoother(participant, self.settings.smoothing_width)
+        scores, weight = np.zeros(clamped.shape), _CALIBRATED_OWN_WEIGHT if given.any() else _OWN_WEIGHT
+        if self._voxels is not None and participant.space == self.training[0].participant.space:
+            pooled = features.on_voxels(participant, samples, self._voxels) @ self._weights
+            scores = unit_spread(smoother @ pooled, unknown)
+        elif not given.any():
+            raise DataError(_NEEDS)
+        if given.any():
+            correlation = scores[clamped & given[:, None]].mean() / np.sqrt(len(states) - 1)
+            own = unit_spread(smoother @ _calibration_scores(samples, runs, known, given, states), unknown)
+            # A few labels cannot show that the group is of no use.
+            scores = unit_spread(
+                max(correlation, 1 / given.sum()) * scores + _CALIBRATION_WEIGHT * own, unknown
+            )
+        logits = balanced_logits(scores, unknown, prior)
+        for _ in range(_ROUNDS if len(np.unique(runs[participant.usable])) > 1 else 0):
+            soft = np.where(given[:, None], clamped, softmax(logits, axis=1))
+            own = smoother @ features.across_runs(samples, runs, soft - soft[participant.usable].mean(axis=0))
+            logits = balanced_logits(scores + weight * unit_spread(own, unknown), unknown, prior)
+        return best_classes(logits, states)
+
+    @cached_property
+    def _state_shares(self) -> tuple[Array, Array]:
+        return state_shares(self.training)
+
+    @cached_property
+    def _voxels(self) -> Array | None:
+        return features.fold_voxels(self.training, self.settings.keep_voxels)
+
+    def _whitened(self, participant: Participant) -> Array:
+        if not self.settings.keep_voxels or self._voxels is None:
+            return features.whitened(participant)
+        kept = np.isin(participant.voxels, self._voxels)
+        samples = np.zeros(participant.samples.shape, np.float32)
+        samples[:, kept] = features.whiten(participant, np.asarray(participant.samples)[:, kept])
+        return samples
+
+    @cached_property
+    def _weights(self) -> Array:
+        """(V, k) the pooled ridge. If the rows are too many to hold, neighbours of one state are summed."""
+        assert self._voxels is not None
+        (states, shares), width = self._state_shares, len(self._voxels)
+        chosen = [np.flatnonzero(labelled_rows(one.participant, one.labels)) for one in self.training]
+        labels = np.concatenate([one.labels[rows] for one, rows in zip(self.training, chosen, strict=True)])
+        most = features.MOST_VALUES // width
+        groups = _groups(labels, most if width <= features.MOST_SAMPLES else min(most, features.MOST_SAMPLES))
+        _, first, sizes = np.unique(groups, return_index=True, return_counts=True)
+        # Dividing a sum by the root of its size keeps the products of samples and labels exact.
+        pooled, start = np.zeros((len(sizes), width), np.float32), 0
+        for one, rows in zip(self.training, chosen, strict=True):
+            own, start = groups[start : start + len(rows)], start + len(rows)
+            places, place = np.unique(own, return_inverse=True)
+            shape = len(places), len(one.labels)
+            summing = csr_array((sizes[own].astype(np.float32) ** -0.5, (place, rows)), shape)
+            sums = summing @ self._whitened(one.participant)
+            pooled[places] += features.on_voxels(one.participant, sums, self._voxels)
+        return fit_ridge(pooled, ((labels[first, None] == states) - shares) * np.sqrt(sizes)[:, None])
+
+
+def predict_linear(
+    training: Sequence[Labelled],
+    participant: Participant,
+    known: Labels | None = None,
+    settings: TrialSettings | None = None,
+) -> Labels:
+    """(T,) the classes that the `linear` baseline gives a held-out participant."""
+    return Linear(training, settings or TrialSettings()).predict(participant, known)
+
+
+def _groups(labels: Labels, most: int) -> Array:
+    """(N,) numbers that cut each state's rows into equal stretches, about `most` in all."""
+    groups, start = np.empty(len(labels), int), 0
+    for state in np.unique(labels):
+        rows = np.flatnonzero(labels == state)
+        count = min(len(rows), max(len(rows) * most // len(labels), 1))
+        groups[rows], start = start + np.arange(len(rows)) * count // len(rows), start + count
+    return groups
+
+
+def _calibration_scores(samples: Array, runs: Array, known: Labels, given: Array, states: Array) -> Array:
+    """(T, k) from a ridge on the calibration samples, without those of the run that it scores."""
+    scores, calibration_runs = np.zeros((len(samples), len(states))), np.unique(runs[given])
+    for tested in (~np.isin(runs, calibration_runs), *(runs == run for run in calibration_runs)):
+        if (taught := given & ~tested).any() and not given[tested].all():
+            scores[tested] = samples[tested] @ fit_ridge(
+                samples[taught], centred_one_hot(known[taught], states)
+            )
+    return scores
+
+
+def _smoother(participant: Participant, width: float) -> csr_array:
+    """(T, T) Gaussian weights within runs. Rows have unit length, so that a run's ends are no noisier."""
+    count = len(participant)
+    times = np.arange(count) * 10 * width if participant.times is None else participant.times
+    tree = KDTree(np.c_[times, np.unique(participant.runs, return_inverse=True)[1] * 10 * width])
+    pairs = tree.sparse_distance_matrix(tree, 4 * width, output_type="ndarray")
+    weights = np.exp(-0.5 * (pairs["v"] / width) ** 2) * participant.usable[pairs["j"]]
+    lengths = np.sqrt(np.bincount(pairs["i"], weights**2, count)) + 1e-12
+    return csr_array((weights / lengths[pairs["i"]], (pairs["i"], pairs["j"])), (count, count))

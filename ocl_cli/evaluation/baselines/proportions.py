@@ -1,0 +1,62 @@
+"""The prior that a held-out participant shows the classes, and rest, as often as the training ones did."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import softmax
+
+from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, Participant, is_class
+
+_INVERSE_TEMPERATURE = 3.0
+_SINKHORN_PASSES = 30
+
+
+def state_shares(training: Sequence[Labelled]) -> tuple[Array, Array]:
+    """The sorted states (the classes, and the background if there is any) and the share of each."""
+    labels = np.concatenate([one.labels[labelled_rows(one.participant, one.labels)] for one in training])
+    states, counts = np.unique(labels.astype(str), return_counts=True)
+    return states.astype(object), counts / counts.sum()
+
+
+def labelled_rows(participant: Participant, labels: Labels | None) -> Array:
+    """(T,) True for usable samples whose state is in `labels`."""
+    return participant.usable & (labels is not None and labels != UNKNOWN)
+
+
+def unit_spread(scores: Array, rows: Array) -> Array:
+    """The scores divided by their standard deviation over these rows."""
+    return scores / (scores[rows].std() + 1e-12)
+
+
+def balanced_logits(scores: Array, rows: Array, shares: Array | None) -> Array:
+    """Turn scores into logits under which the states have the expected shares.
+
+    The result is 3 scores + b. Sinkhorn's passes, b <- b + log(shares / mean softmax(3 scores + b)), move
+    the offsets b until the mean probabilities over `rows` match the shares. These hold over a whole
+    participant, never within a run.
+
+    Parameters
+    ----------
+    scores : array of shape (T, k)
+        Evidence for each state, of about unit spread.
+    rows : boolean array of shape (T,)
+        The samples to which the prior applies: all that are usable and unlabelled, scored or not.
+    shares : array of shape (k,), or None
+        With None there is no prior, and b is zero.
+
+    Returns
+    -------
+    array of shape (T, k)
+    """
+    logits = _INVERSE_TEMPERATURE * scores.astype(np.float64)
+    if shares is None:
+        return logits
+    odds, gains = softmax(logits[rows], axis=1) + 1e-30, np.ones(len(shares))
+    for _ in range(_SINKHORN_PASSES):
+        gains = shares * len(odds) / (odds.T @ (1 / (odds @ gains)))
+    return logits + np.log(gains)
+
+
+def best_classes(scores: Array, states: Array) -> Labels:
+    """(T,) the class with the highest score. The background is never an answer."""
+    return states[np.where(is_class(states), scores, -np.inf).argmax(axis=1)]

@@ -1,0 +1,1 @@
+"""Folds, the nested search, and the running and keeping of each fold's tasks."""

@@ -1,0 +1,98 @@
+"""The inner loop: choose each fold's settings on its training participants alone."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ocl_cli.evaluation.cohort import Cohort
+from ocl_cli.evaluation.cross_validation.folds import Fold, inner_folds
+from ocl_cli.evaluation.cross_validation.grids import Grid
+from ocl_cli.evaluation.cross_validation.outcomes import Outcome
+from ocl_cli.evaluation.cross_validation.runner import Runner
+from ocl_cli.evaluation.cross_validation.tasks import FoldTask
+from ocl_cli.evaluation.statistics import balanced_accuracy, interval
+from ocl_cli.participant import Array
+
+SMALLEST_GAIN = 0.02
+_COLUMNS = ["method", "fold", "settings", "balanced_accuracy", "n_inner", "chosen"]
+
+
+def search(
+    outer: Sequence[FoldTask], grids: Mapping[str, Grid], inner_count: int, runner: Runner
+) -> tuple[list[FoldTask], pd.DataFrame, list[str]]:
+    """The outer tasks with their chosen settings, a table of every point that was tried, and warnings."""
+    inner = [_inner_tasks(task, grids[task.method], runner.cohorts["none"], inner_count) for task in outer]
+    flat = [task for fits in inner for fit in fits for task in fit]
+    finished = runner.run(_sharing_fits(flat), "Searching the grid")
+    warnings = [
+        f"The search for {task.method} skipped settings that failed: {outcome.failure}"
+        for task, outcome in zip(flat, finished, strict=True)
+        if outcome.failure
+    ]
+    outcomes, chosen, rows = iter(finished), [], []
+    for task, fits in zip(outer, inner, strict=True):
+        grid = grids[task.method]
+        scores = [
+            score for fit in fits for score in _scores([(one.fold, next(outcomes)) for one in fit], grid)
+        ]
+        points = grid.points
+        given = next((i for i, point in enumerate(points) if task.with_settings(point) == task), None)
+        best = choose(scores, given) if any(score is not None for score in scores) else given or 0
+        chosen.append(task.with_settings(points[best]))
+        for index, (point, score) in enumerate(zip(points, scores, strict=False)):
+            if score is not None:
+                words = " ".join(f"{name}={value}" for name, value in point.items()) or "as given"
+                rows.append((task.method, task.fold.name, words, score.mean(), len(score), index == best))
+    return chosen, pd.DataFrame(rows, columns=_COLUMNS), warnings
+
+
+def choose(scores: Sequence[Array | None], given: int | None) -> int:
+    """The index of the point to use, from each point's inner scores (None where it failed).
+
+    Few inner participants are noisy, so the given settings stay unless another point is clearly better:
+    by `SMALLEST_GAIN` on average, and with the 95% interval of its paired gain above zero.
+    """
+    usable = {index: score for index, score in enumerate(scores) if score is not None}
+    if given not in usable:
+        return max(usable, key=lambda index: usable[index].mean())
+    gains = {index: score - usable[given] for index, score in usable.items()}
+    bounds = {index: interval(gain)[0] for index, gain in gains.items() if gain.mean() >= SMALLEST_GAIN}
+    clear = [index for index, bound in bounds.items() if bound > 0]
+    return max(clear, key=lambda index: bounds[index], default=given)
+
+
+def _inner_tasks(outer: FoldTask, grid: Grid, cohort: Cohort, count: int) -> list[list[FoldTask]]:
+    """For each of the grid's fits, one task per inner fold."""
+    folds = inner_folds(outer.fold, cohort, count) if len(grid.points) > 1 else []
+    tasks = [
+        replace(outer, fold=fold, classifiers=tuple(grid.classifiers)).testable(cohort) for fold in folds
+    ]
+    return [[task.with_settings(fit) for task in tasks if task.fold.test] for fit in grid.fits]
+
+
+def _sharing_fits(tasks: Sequence[FoldTask]) -> list[FoldTask]:
+    """Make tasks equal where they train alike, by joining their test sets, so that each fit is done once.
+
+    Neighbouring outer folds have half of their inner training sets in common.
+    """
+    keys = [(task.method, task.fold.training, task.fold.half) for task in tasks]
+    tested: dict[object, set[str]] = defaultdict(set)
+    for key, task in zip(keys, tasks, strict=True):
+        tested[key] |= set(task.fold.test)
+    return [
+        replace(task, fold=replace(task.fold, test=tuple(sorted(tested[key]))))
+        for key, task in zip(keys, tasks, strict=True)
+    ]
+
+
+def _scores(finished: Sequence[tuple[Fold, Outcome]], grid: Grid) -> list[Array | None]:
+    """For each classifier, the scores of the folds' own test participants. An outcome may hold others too."""
+    if not finished or any(outcome.failure for _, outcome in finished):
+        return [None] * len(grid.classifiers)
+    predictions = [outcome.predictions[name] for fold, outcome in finished for name in fold.test]
+    return list(
+        np.array([[balanced_accuracy(one.truth, row) for row in one.predicted] for one in predictions]).T
+    )

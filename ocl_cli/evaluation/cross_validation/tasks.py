@@ -1,0 +1,129 @@
+"""The unit of work: one method fitted once, in one fold, and tested on the held-out participants."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ocl_cli.evaluation.baselines import BASELINES
+from ocl_cli.evaluation.cohort import Cohort, Scorable
+from ocl_cli.evaluation.cross_validation import films
+from ocl_cli.evaluation.cross_validation.folds import Fold
+from ocl_cli.evaluation.cross_validation.outcomes import Outcome, Prediction
+from ocl_cli.evaluation.cross_validation.variations import Variation
+from ocl_cli.evaluation.methods import Changes, Merged, Method, Ocl, Pooled
+from ocl_cli.method import Model, merge
+from ocl_cli.method.planning import has_linear_map
+from ocl_cli.participant import Labelled, unknown_labels
+from ocl_cli.settings.evaluation import TrialSettings
+
+METHODS: dict[str, type[Method]] = {"ocl": Ocl, "pooled": Pooled, "merged": Merged, **BASELINES}
+
+
+@dataclass(frozen=True)
+class FoldTask:
+    """What to fit, on whom, and on which version of the data."""
+
+    method: str
+    fold: Fold
+    settings: TrialSettings
+    control: str = "none"
+    variation: Variation | None = None
+    classifiers: tuple[Changes, ...] = ({},)
+    """Changes to the classifier's settings; each gives one row of predictions."""
+    detailed: bool = False
+    """Whether to keep what the report shows of ocl besides scores."""
+
+    @property
+    def is_film(self) -> bool:
+        """Whether it matches segments of a film, and decodes no classes."""
+        return self.variation is not None and self.variation.kind == "film"
+
+    def with_settings(self, changes: Changes) -> "FoldTask":
+        """The same task under these changes."""
+        return replace(self, settings=replace(self.settings, **changes))
+
+    def split(self, cohort: Cohort) -> tuple[list[Scorable], list[Scorable]]:
+        """The training and the test participants, with the variation applied."""
+        training, test = self.fold.split(cohort)
+        if (variation := self.variation) is None:
+            return training, test
+        seed = self.settings.random_seed
+        if variation.kind != "calibration":
+            training = [variation.apply(one, seed) for one in training]
+        return training, [variation.apply(one, seed) for one in test]
+
+    def testable(self, cohort: Cohort) -> "FoldTask":
+        """The task with only those test participants who can be scored, and whom the method can predict."""
+        training, test = ([cohort[name] for name in side] for side in (self.fold.training, self.fold.test))
+        if self.variation is not None and self.variation.kind == "calibration":
+            test = self.split(cohort)[1]
+        obstacle = METHODS[self.method].obstacle
+        able = [
+            one.name for one in test if (self.is_film or one.scored.any()) and not obstacle(one, training)
+        ]
+        return replace(self, fold=replace(self.fold, test=tuple(able)))
+
+    def by_site(self, cohort: Cohort) -> list["FoldTask"]:
+        """One task without test participants for each site whose model is to be merged; else none."""
+        sites: dict[str, list[str]] = {}
+        for name in self.fold.training:
+            sites.setdefault(cohort[name].participant.site or "", []).append(name)
+        if self.method != "merged" or len(sites) < 2:
+            return []
+        return [replace(self, fold=Fold(site, tuple(sites[site]), ())) for site in sorted(sites)]
+
+
+def run_task(task: FoldTask, cohort: Cohort, device: str, sites: Sequence[Model] = ()) -> Outcome:
+    """Fit and predict. `sites` are the models of the tasks that `FoldTask.by_site` gave."""
+    training, test = task.split(cohort)
+    if task.is_film:
+        return Outcome(_match_film(task, training, test, device))
+    method = METHODS[task.method](training, task.settings, any(one.known is not None for one in test), device)
+    if isinstance(method, Merged) and sites:
+        method.model = merge(sites)
+    if isinstance(method, Ocl) and task.detailed:
+        model = method.model
+        described = {"classes": model.classes, "geometry": model.geometry, "history": model.history}
+        return Outcome({one.name: _detailed(model, one) for one in test}, model=described)
+    predictions = {}
+    for one in test:
+        known = one.labels if method.sees_labels else one.known
+        rows = np.array(method.predict_each(one.participant, known, task.classifiers))
+        predictions[one.name] = Prediction(one.truth, rows[:, one.scored].astype(str))
+    return Outcome(predictions)
+
+
+def _detailed(model: Model, one: Scorable) -> Prediction:
+    decoding = model.decode(one.participant, one.known)
+    details = {
+        "confidence": decoding.confidence[one.scored],
+        "probabilities": decoding.probabilities,
+        "embedding": model.features(decoding.embedding)[one.scored],
+        "evidence": np.array(decoding.evidence, str),
+        "notes": np.array(decoding.notes, str),
+        "ambiguous": np.array(decoding.ambiguous),
+        "calibrated": np.array(model.uses_calibration and one.known is not None),
+        "lacks_calibration": np.array(model.uses_calibration and one.known is None),
+    }
+    if has_linear_map(model.settings):
+        details["anchor"] = model.features(decoding.anchor)[one.scored]
+    if (attention := model.attention_by_lag(one.participant, decoding)) is not None:
+        details["attention"] = np.array(attention)
+    return Prediction(one.truth, decoding.predicted[None, one.scored].astype(str), details)
+
+
+def _match_film(
+    task: FoldTask, training: Sequence[Scorable], test: Sequence[Scorable], device: str
+) -> dict[str, Prediction]:
+    """Align on the first half of the film, without labels, and compare everybody's second half."""
+    halves = films.split_film([one.participant for one in (*training, *test)])
+    unlabelled = [Labelled(half, unknown_labels(len(half))) for half in halves[: len(training)]]
+    method = METHODS[task.method](unlabelled, replace(task.settings, keep_voxels=None), device=device)
+    embeddings = [method.embed(half) for half in halves]
+    others, predictions = np.mean(embeddings[: len(training)], axis=0), {}
+    for one, own in zip(test, embeddings[len(training) :], strict=True):
+        matched = films.match_segments(own, others)
+        details = {"correlation": np.array(films.correlation(own, others))}
+        predictions[one.name] = Prediction(np.arange(len(matched)), matched[None], details)
+    return predictions
