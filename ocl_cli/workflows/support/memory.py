@@ -23,8 +23,8 @@ VOXEL_VECTORS = 6
 """Indices and scales that are kept for each voxel of each participant."""
 COMPONENT_COPIES, MOST_POOLED = 4.5, 12
 """Of the voxels x components loadings of the participants that are pooled in a common space."""
-FILTERS = 200
-"""Voxel patterns that each pooled participant brings from a shared stimulus."""
+VOLUMES_PER_FILTER, MOST_FILTERS = 6, 128
+"""The voxel patterns that each pooled participant brings from a shared stimulus."""
 BASELINE_COPIES, MOST_SVM_SAMPLES, MOST_SVM_VALUES = 2, 6000, 2**28
 """Of the training samples of a baseline's SVM."""
 _FLOAT = 4
@@ -45,7 +45,7 @@ def evaluation_memory(people: Collection[Summary], method: MethodSettings, worke
     rows = min(sum(sum(one.classes.values()) for one in people), MOST_SVM_SAMPLES)
     values = min(rows * max(one.voxels for one in people), MOST_SVM_VALUES)
     baseline = _FLOAT * BASELINE_COPIES * (values + rows**2)
-    trial = held + _factors(people) + max(_method(people, method, fits=True), _factors(people) + baseline)
+    trial = held + _factors(people) + _method(people, method, fits=True) + baseline
     if workers == 1:
         return LIBRARIES + REPORT + held + max(_reading(people), trial)
     return LIBRARIES + held + max(_reading(people), workers * (LIBRARIES + trial) + REPORT)
@@ -76,10 +76,7 @@ def _method(people: Collection[Summary], method: MethodSettings, fits: bool) -> 
     work = max(_samples(one) + PCA_COPIES * _factor(one) for one in people)
     pooled = list(people)[: MOST_POOLED if fits else 1]
     spaces = {one.space for one in people}
-    if all(one.has_shared for one in people):
-        patterns = sum(FILTERS * one.voxels for one in pooled)
-    elif len(spaces) == 1 and None not in spaces:
-        patterns = sum(COMPONENT_COPIES * min(method.components, one.samples) * one.voxels for one in pooled)
-    else:
-        patterns = 0
+    filters = min(max(one.shared_volumes for one in people) // VOLUMES_PER_FILTER, MOST_FILTERS)
+    copies = COMPONENT_COPIES if len(spaces) == 1 and None not in spaces and not filters else 0
+    patterns = sum((filters + copies * min(method.components, one.samples)) * one.voxels for one in pooled)
     return _factors(people) + work + _FLOAT * patterns

@@ -7,14 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ocl_cli.bids import Recording, Study
-from ocl_cli.bids.derivatives import (
-    Derivatives,
-    check_settings,
-    differences,
-    is_unchanged,
-    read_entry,
-    sidecar_of,
-)
+from ocl_cli.bids.derivatives import Derivatives, is_unchanged, sidecar_of
+from ocl_cli.bids.derivatives.records import check_settings, differences, read_entry
 from ocl_cli.findings import listed
 from ocl_cli.settings.running import RunSettings
 

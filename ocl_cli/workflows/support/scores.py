@@ -2,21 +2,13 @@
 
 import logging
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import pandas as pd
 
-from ocl_cli.bids import Study, open_study
-from ocl_cli.bids.derivatives import (
-    differences,
-    is_unchanged,
-    read_entry,
-    read_record,
-    read_table,
-    sidecar_of,
-    write_table,
-)
+from ocl_cli.bids import open_study
+from ocl_cli.bids.derivatives.records import differences, read_entry, read_record
+from ocl_cli.bids.derivatives.tables import is_unchanged, read_table, sidecar_of, write_table
 from ocl_cli.errors import NoMatchError, OclError
 from ocl_cli.evaluation import statistics
 from ocl_cli.findings import listed
@@ -28,6 +20,7 @@ from ocl_cli.workflows.support.results import Result
 
 logger = logging.getLogger(__name__)
 
+_ID, _GONE = "participant_id", "gone"
 _UNSCORED = dict.fromkeys(("accuracy", "balanced_accuracy", "chance", "balanced_chance")) | {"n_samples": 0}
 
 
@@ -59,112 +52,86 @@ class ScoreTable:
 
     def __init__(self, job: Analysis, settings: Mapping[str, Any], reads_everybody: bool) -> None:
         self.job, self.settings, self.path = job, settings, job.out.group_file("classification")
-        self._lock = job.out.group_file("classification", "")
         # Jobs may spell their settings in other ways, and calibrate otherwise, yet agree on fingerprints.
         plain = job.inputs.to_dict() | {name: job.settings[name] for name in ORDERLESS} | CALIBRATION
         self._inputs = InputSettings.from_dict(plain)
-        self._stale: set[tuple[str, str | None]] = set()
-        if self.path.exists():
-            self._find_stale(None if reads_everybody else MOST_COMPARED)
+        self._stale = self._find_stale(reads_everybody) if self.path.exists() else []
 
     def update(self, row: Mapping[str, Any]) -> None:
         """Put a participant's row in the place of their earlier one."""
         out, participant = self.job.out, row["participant_id"]
-        fingerprint = self._fingerprint(participant)
-        with locked(self._lock):
-            rows, fingerprints = self._read()
-            rows = {n: r for n, r in rows.items() if (n, fingerprints.get(n)) not in self._stale}
-            rows.pop(participant, None)
-            if row["n_samples"]:
-                rows[participant] = _as_text({"method": "ocl", "control": "none", **row})
-                fingerprints[participant] = fingerprint
+        cells = {"method": "ocl", "control": "none"} | {column: _as_text(row[column]) for column in row}
+        own = [cells | {"fingerprint": self._fingerprint(participant)}] if row["n_samples"] else []
+        with locked(self.path.with_suffix("")):
+            kept = [one for one in self._read() if one not in self._stale and one[_ID] != participant]
+            rows = sorted(kept + own, key=lambda one: one[_ID])
             if not rows and not self.path.exists():
                 return
-            names = sorted(rows)
-            table = pd.DataFrame([rows[name] for name in names], columns=["method", "control", *row])
+            table = pd.DataFrame(rows, columns=list(cells))
             sidecar = {
                 "Description": "Each participant's score over the predictions where `scored` is 1.",
                 "Command": "classify",
-                "Sources": out.uris(out.root / name for name in names),
-                "Fingerprints": {name: fingerprints.get(name) for name in names},
+                "Sources": out.uris(out.root / one[_ID] for one in rows),
+                "Fingerprints": {one[_ID]: one["fingerprint"] for one in rows},
                 "Settings": self.settings,
             }
             write_table(self.path, table, sidecar)
             command = read_record(sidecar_of(out.scores)).get("Command")
             is_evaluated = command == "evaluate" or out.group_file("summary").exists()
             if out.scores.exists() and command != "classify" and is_evaluated:
-                logger.info(
-                    "%s is that of `evaluate`; the scores of `classify` are in %s", out.scores, self.path
-                )
+                logger.info("%s holds the scores of `evaluate`; these are in %s", out.scores, self.path)
             else:
                 write_table(out.scores, table, sidecar)
 
-    def _read(self) -> tuple[dict[str, Any], dict[str, str | None]]:
-        """The rows of these settings and their fingerprints, by participant. The caller holds the lock."""
-        if not self.path.exists():
-            return {}, {}
-        made = read_entry(sidecar_of(self.path), "Settings")
-        if not made or not is_unchanged(self.path):
-            logger.warning(
-                "%s or its sidecar was changed or damaged, so it starts afresh. "
-                "Run `classify` again for participants who lack a row.",
-                self.path,
-            )
-        elif not differences(made, self.settings):
-            rows = {row.get("participant_id"): row for row in read_table(self.path).to_dict("records")}
-            recorded = read_entry(sidecar_of(self.path), "Fingerprints")
-            fingerprints = {name: str(value) for name, value in recorded.items() if value}
-            return {name: row for name, row in rows.items() if name}, dict(fingerprints)
-        return {}, {}
+    def _read(self) -> list[dict[Any, Any]]:
+        """The rows of these settings, with their fingerprints. The caller holds the lock."""
+        made, known = (read_entry(sidecar_of(self.path), key) for key in ("Settings", "Fingerprints"))
+        is_intact = made and is_unchanged(self.path)
+        if self.path.exists() and not is_intact:
+            logger.warning("%s or its sidecar was changed or damaged, so it starts afresh.", self.path)
+        rows = (
+            read_table(self.path).to_dict("records")
+            if is_intact and not differences(made, self.settings)
+            else []
+        )
+        return [row | {"fingerprint": known.get(row[_ID])} for row in rows if row.get(_ID)]
 
-    def _find_stale(self, most_compared: int | None) -> None:
-        """Note the rows of those who have left the data set, or whose data have changed."""
-        with locked(self._lock):
-            rows, fingerprints = self._read()
-        job, changed, gone = self.job, [], []
-        compared = {*list(rows)[:most_compared], *(f"sub-{name}" for name in job.study.names)}
-        for name in rows:
-            try:
-                self._open(name)
-            except NoMatchError:
-                gone.append(name)
-            except OclError:  # Unreadable input says nothing about the row.
-                continue
-            else:
-                was = fingerprints.get(name)
-                changed += [name] * bool(
-                    was and name in compared and self._fingerprint(name) not in (was, None)
-                )
-        # Jobs with a saved model may each see just their own participant's files, so absence proves little.
-        removed = [n for n in gone if job.running.overwrite or job.out.held_out_model(n[4:]).exists()]
-        self._stale = {(name, fingerprints.get(name)) for name in changed + removed}
-        if kept := [name for name in gone if name not in removed]:
-            logger.warning(
-                "%s has scores of %s, whom %s lacks. --overwrite drops them.",
-                *(self.path, listed(kept), job.bids_dir),
-            )
-        if self._stale and job.participants:
+    def _find_stale(self, reads_everybody: bool) -> list[dict[Any, Any]]:
+        """The rows of those who have left the data set, or whose data have changed."""
+        with locked(self.path.with_suffix("")):
+            rows = self._read()
+        job, stale, absent = self.job, [], []
+        for index, row in enumerate(rows):
+            name, was = row[_ID], row["fingerprint"]
+            now = self._fingerprint(name, compute=was and (reads_everybody or index < MOST_COMPARED))
+            # Jobs with a saved model may each see only their own participant, so absence alone proves little.
+            had_model = job.out.held_out_model(name.removeprefix("sub-")).exists()
+            if now == _GONE and not (job.running.overwrite or had_model):
+                absent.append(name)
+            elif now not in (None, was):
+                stale.append(row)
+        if absent:
+            message = "%s has scores of %s, whom %s lacks. --overwrite drops them."
+            logger.warning(message, self.path, listed(absent), job.bids_dir)
+        if stale and job.participants:
             logger.warning(
                 "The data of %s have changed or are gone, so their earlier scores are dropped. Other rows "
                 "may come from models that were fitted on those data: run `classify` for everybody.",
-                listed(changed + removed),
+                listed(row[_ID] for row in stale),
             )
+        return stale
 
-    def _open(self, participant: str) -> Study:
-        return open_study(self.job.bids_dir, self._inputs, [participant])
+    def _fingerprint(self, participant: str, compute: bool = True) -> str | None:
+        """`_GONE` for somebody who is not in the data set; None if their input says nothing."""
+        try:
+            study = open_study(self.job.bids_dir, self._inputs, [participant])
+            return study.fingerprint(study.names[0]) if compute else None
+        except OclError as error:
+            return _GONE if isinstance(error, NoMatchError) else None
 
-    def _fingerprint(self, participant: str) -> str | None:
-        with suppress(OclError):
-            return self._open(participant).fingerprint(participant.removeprefix("sub-"))
-        return None
 
-
-def _as_text(row: Mapping[str, Any]) -> dict[str, str]:
-    """Cells as they are read back, so that a row is the same whichever job wrote the table last."""
-
-    def cell(value: Any) -> str:
-        if isinstance(value, list):
-            return ", ".join(value)
-        return f"{value:.9g}" if isinstance(value, float | bool) else str(value)
-
-    return {column: cell(value) for column, value in row.items()}
+def _as_text(value: Any) -> str:
+    """A cell as it is read back, so that a row is the same whichever job wrote the table last."""
+    if isinstance(value, list):
+        return ", ".join(value)
+    return f"{value:.9g}" if isinstance(value, float | bool) else str(value)
