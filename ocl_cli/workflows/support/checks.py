@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +11,14 @@ from ocl_cli.bids import Study
 from ocl_cli.errors import DataError
 from ocl_cli.method import Model
 from ocl_cli.method.planning import Outline, check_model, check_plan
+from ocl_cli.method.preprocessing.voxels import common_voxels
 from ocl_cli.participant import classes_beyond
 from ocl_cli.settings.method import MethodSettings
+
+
+def inventory(study: Study, name: str) -> Any:
+    """A participant's runs, region and calibration labels, from headers and tables."""
+    return (getattr(study, "_inventory", None) or getattr(study, "_plan"))(name)  # noqa: B009
 
 
 def labelled_names(study: Study) -> tuple[str, ...]:
@@ -50,7 +56,9 @@ def check_decoding(model: Model, study: Study, name: str) -> None:
     """Refuse a model that does not fit this participant."""
     person = _outline(study, name)
     if model.voxels is not None and person.space == model.space:
-        person = replace(person, voxels=int(np.isin(model.voxels, study._plan(name).region.voxels).sum()))
+        person = replace(
+            person, voxels=int(np.isin(model.voxels, inventory(study, name).region.voxels).sum())
+        )
     check_model(model, person)
     _check_calibration(study, name, model.classes)
 
@@ -66,12 +74,12 @@ def _outlines(study: Study, names: Sequence[str]) -> dict[str, Outline]:
     spaces = {one.space for one in outlines.values()}
     if len(spaces) != 1 or None in spaces:
         return outlines
-    common = reduce(np.intersect1d, (study._plan(name).region.voxels for name in names))
+    common = common_voxels([inventory(study, name).region for name in names])
     return {name: replace(one, voxels=len(common)) for name, one in outlines.items()}
 
 
 def _check_calibration(study: Study, name: str, classes: Collection[str]) -> None:
-    known = study._plan(name).known if study.describe(name).calibration_samples else None
+    known = inventory(study, name).known if study.describe(name).calibration_samples else None
     if strangers := classes_beyond(known, classes):
         raise DataError(
             f"The calibration labels of sub-{name} include {', '.join(strangers)}, "
