@@ -8,8 +8,10 @@ import shutil
 import subprocess
 import time
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -20,12 +22,14 @@ from joblib.externals.loky.process_executor import TerminatedWorkerError
 from threadpoolctl import threadpool_limits
 
 from ocl_cli.errors import OclError, UsageError
+from ocl_cli.method.devices import enough_memory, resolve_device
 from ocl_cli.settings.evaluation import ExecutorSettings
+from ocl_cli.warnings import LeakageWarning
 
 T = TypeVar("T")
 
 _LONGEST_POLL = 30.0
-_SLURM_CONFIGURATION = ("SLURM_CONF", "SBATCH_")
+_SLURM_CONFIGURATION = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_")
 
 
 class Executor(Protocol):
@@ -89,13 +93,13 @@ class SlurmExecutor:
         try:
             while waiting:
                 time.sleep(pause := min(1.2 * pause, _LONGEST_POLL))
-                ended = not self._queued(waiting[0].job_id)
+                ended = not self._queued(_array_id(waiting[0]))
                 for task in [task for task in waiting if ended or task.paths.result_pickle.exists()]:
                     yield from _results(task)
                     waiting.remove(task)
         finally:
-            for task in waiting:
-                task.cancel(check=False)
+            for cluster in self._clusters() if waiting else ():
+                _ask_slurm("scancel", *cluster, _array_id(waiting[0]))
         shutil.rmtree(logs, ignore_errors=True)
 
     def _submit(self, jobs: Sequence[Callable[[], T]], logs: Path) -> list[Any]:
@@ -110,16 +114,15 @@ class SlurmExecutor:
         try:
             with clean_env():  # If ocl itself runs in a job, its allocation must not leak into these.
                 os.environ.update(configured)
-                return self._submitter(logs).map_array(
-                    _run_share, shares, [self.settings.job_threads] * count
-                )
+                run = partial(_run_share, threads=self.settings.job_threads, gpu=self.gpu)
+                return self._submitter(logs).map_array(run, shares)
         except FailedJobError as error:
             raise UsageError(f"Slurm refused the jobs: {error}\nCheck --slurm-option.") from error
 
     def _submitter(self, logs: Path) -> Any:
         import submitit
 
-        options = dict(option.lstrip("-").split("=", 1) for option in self.settings.slurm_option)
+        options = self._options()
         if self.gpu and not any(name.startswith(("gres", "gpus")) for name in options):
             options["gres"] = "gpu:1"
         submitter = submitit.SlurmExecutor(logs)
@@ -132,13 +135,36 @@ class SlurmExecutor:
         )
         return submitter
 
-    def _queued(self, job_id: str) -> bool:
+    def _options(self) -> dict[str, str]:
+        pairs = (option.lstrip("-").split("=", 1) for option in self.settings.slurm_option)
+        return {"clusters" if name in ("M", "cluster") else name: value for name, value in pairs}
+
+    def _clusters(self) -> list[list[str]]:
+        """The arguments that address each cluster to which sbatch may have sent the jobs."""
+        variables = os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS")
+        names = variables or self._options().get("clusters")  # For sbatch too, the environment wins.
+        if not names:
+            return [[]]
+        # Of several clusters, another may have given the same number to another job.
+        return [[f"--clusters={name}", *["--name=ocl"] * ("," in names)] for name in names.split(",")]
+
+    def _queued(self, array: str) -> bool:
         """Ask squeue: submitit asks sacct, and would wait for ever on a cluster without accounting."""
-        command = ["squeue", "--noheader", "--format=%i", f"--jobs={job_id.split('_')[0]}"]
-        answer = subprocess.run(command, capture_output=True, text=True, check=False)
-        if answer.returncode:
-            return "Invalid job id" not in answer.stderr  # Otherwise the controller is only busy.
-        return bool(answer.stdout.strip())
+        for cluster in self._clusters():
+            answer = _ask_slurm("squeue", *cluster, "--noheader", "--format=%i", f"--jobs={array}")
+            is_busy = answer.returncode and "Invalid job id" not in answer.stderr
+            # Even with --noheader, a line names the cluster.
+            if is_busy or any(line.strip().startswith(array) for line in answer.stdout.splitlines()):
+                return True
+        return False
+
+
+def _ask_slurm(*command: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def _array_id(task: Any) -> str:
+    return task.job_id.split("_")[0]
 
 
 def _results(task: Any) -> list[Any]:
@@ -169,8 +195,9 @@ def _appears(path: Path, seconds: int = 15) -> bool:
     return False
 
 
-def _run_share(jobs: Sequence[Callable[[], T]], threads: int) -> list[T] | OclError:
+def _run_share(jobs: Sequence[Callable[[], T]], threads: int, gpu: bool) -> list[T] | OclError:
     try:
+        resolve_device("cuda" if gpu else "cpu")  # Only the node can check its GPU.
         return [_with_threads(job, threads) for job in jobs]
     except OclError as error:  # Returned, because submitit would keep only the text of its traceback.
         return error
@@ -180,7 +207,9 @@ def _with_threads(job: Callable[[], T], threads: int) -> T:
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        with threadpool_limits(threads):
+        # An evaluation checks its participants once. Its inner folds may split them on purpose.
+        quiet = warnings.catch_warnings(action="ignore", category=LeakageWarning)
+        with threadpool_limits(threads), enough_memory("running a fold"), quiet:
             return job()
     finally:
         torch.set_num_threads(before)

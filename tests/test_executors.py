@@ -1,7 +1,9 @@
 import os
+import sys
 from functools import partial
 
 import pytest
+import submitit
 import torch
 
 from ocl_cli.errors import DataError, OclError, UsageError
@@ -18,10 +20,26 @@ class SlurmWithoutCluster(SlurmExecutor):
     """Goes through submitit's files and processes, but not through a scheduler."""
 
     def _submitter(self, logs):
-        return pytest.importorskip("submitit").LocalExecutor(logs)
+        return submitit.LocalExecutor(logs)
 
     def _queued(self, job_id):
         return True
+
+
+# Like the real commands, these know job 77 only on the cluster "far", and head squeue's answer with its name.
+SLURM = {
+    "sbatch": 'echo "Submitted batch job 77 on cluster far"',
+    "srun": "",
+    "sacct": "exit 1",
+    "scancel": 'echo "$@" >>"$(dirname "$0")/cancelled"',
+    "squeue": """
+        case "$*" in *--clusters=far*) ;; *) echo "Invalid job id specified" >&2; exit 1 ;; esac
+        echo "CLUSTER: far"
+        cd "$(dirname "$0")"
+        echo >>polls
+        if [ "$(wc -l <polls)" -lt 2 ]; then echo "77_[0-1]"; fi
+    """,
+}
 
 
 def fail():
@@ -52,7 +70,6 @@ def test_processes_follow_the_cpus_but_a_gpu_gets_one(tmp_path):
 
 
 def test_slurm_is_refused_where_there_is_none(tmp_path, monkeypatch):
-    pytest.importorskip("submitit")
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(UsageError, match="--executor local"):
         make_executor(ExecutorSettings(executor="slurm"), 1, "cpu", tmp_path)
@@ -74,3 +91,30 @@ def test_slurm_reports_refused_and_dead_jobs(tmp_path):
     executor = make_executor(ExecutorSettings(executor="slurm", slurm_minutes=5), 1, "cpu", tmp_path)
     with pytest.raises(OclError, match="without a result"):
         list(executor.run([partial(os._exit, 1)]))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="The stand-ins for Slurm are shell scripts.")
+@pytest.mark.parametrize(
+    ("options", "variables", "cancelled"),
+    [
+        (("clusters=far",), {}, ["--clusters=far 77"]),
+        ((), {"SBATCH_CLUSTERS": "far"}, ["--clusters=far 77"]),
+        (("M=near,far",), {}, ["--clusters=near --name=ocl 77", "--clusters=far --name=ocl 77"]),
+    ],
+)
+def test_jobs_on_another_cluster_are_polled_and_cancelled_there(
+    tmp_path, monkeypatch, options, variables, cancelled
+):
+    for name, script in SLURM.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    for name, value in (variables | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    settings = ExecutorSettings(executor="slurm", slurm_option=options)
+    with pytest.raises(OclError, match="without a result"):
+        list(make_executor(settings, 1, "cpu", tmp_path / "logs").run([os.getpid] * 2))
+    assert len((tmp_path / "polls").read_text()) == 2
+    assert (tmp_path / "cancelled").read_text().splitlines() == cancelled
+    script = next((tmp_path / "logs").rglob("*.sh"))
+    assert ("#SBATCH --clusters=" in script.read_text()) == bool(options)

@@ -17,7 +17,7 @@ class RunSettings(Settings):
     """Where a command computes and how it treats earlier outputs."""
 
     device: Literal["auto", "cpu", "cuda"] = setting(
-        "auto", "Where to compute; auto takes a GPU if there is one."
+        "auto", "Where to compute; auto takes a GPU if one works."
     )
     nprocs: int | None = setting(
         None, "CPU threads to use; by default the job's allocation.", least=1, most=4096, metavar="N"

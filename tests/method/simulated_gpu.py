@@ -16,11 +16,15 @@ PRODUCTS = {"matmul", "__matmul__", "__rmatmul__", "mm", "bmm", "addmm", "addmm_
 
 
 class SimulatedGpu(TorchFunctionMode):
-    """Use as a context. `uploads` holds the number of values in each copy to the device."""
+    """Use as a context. `uploads` holds the number of values in each copy to the device.
+
+    `after_product` is applied to each matrix product on the device, and so can make it faulty.
+    """
 
     def __init__(self):
         super().__init__()
         self.uploads = []
+        self.after_product = lambda result: result
         self._storages = WeakSet()
 
     def holds(self, tensor):
@@ -48,6 +52,8 @@ class SimulatedGpu(TorchFunctionMode):
                 self.uploads.append(result.numel())
             if any(result is one for one in tensors) and self.holds(result) != on_gpu:
                 result = result.clone()
+        if on_gpu and name in PRODUCTS:
+            result = self.after_product(result)
         if on_gpu:
             self._storages.update(
                 one.untyped_storage() for one in _leaves([result]) if isinstance(one, Tensor)

@@ -1,5 +1,6 @@
 """The whole method on a GPU: on a simulated one everywhere, and on a real one where there is one."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -8,8 +9,10 @@ import pytest
 import torch
 
 from benchmarks import gpu as benchmark
-from ocl_cli.method import fit, load_model, merge, save_model, suggest
+from ocl_cli.errors import OclError, UsageError
+from ocl_cli.method import fit, gpu_check, load_model, merge, resolve_device, save_model, suggest
 from ocl_cli.method.alignment.anchor import kernel
+from ocl_cli.method.devices import enough_memory, resident
 from ocl_cli.method.preprocessing import pca as factor
 from ocl_cli.participant import UNKNOWN
 from ocl_cli.settings.method import MethodSettings
@@ -126,3 +129,71 @@ def test_the_gpu_benchmark_names_what_disagrees(fault):
     sound = {"same predictions": 1, "difference": 1e-6, "accuracy, GPU": 0.9, "accuracy, CPU": 0.9}
     table = pd.DataFrame([sound | {"study": "sound"}, sound | fault | {"study": "faulty"}])
     assert benchmark.disagreeing(table) == ["faulty"]
+
+
+@pytest.fixture
+def visible(monkeypatch):
+    """PyTorch says that there is a GPU, and this process has not tried it yet."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    gpu_check.gpu_fault.cache_clear()
+    yield
+    gpu_check.gpu_fault.cache_clear()
+
+
+def test_a_sound_gpu_is_tried_once(simulated_gpu, visible):
+    assert resolve_device("auto") == "cuda"
+    uploads = len(simulated_gpu.uploads)
+    assert resolve_device("cuda") == "cuda"
+    assert len(simulated_gpu.uploads) == uploads > 0
+
+
+def no_kernel(result):
+    raise RuntimeError(
+        "CUDA error: no kernel image is available for execution on the device\nFor debugging..."
+    )
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (no_kernel, "no kernel image"),
+        (lambda result: result * torch.nan, ""),
+        (torch.abs, "differ from the CPU"),
+    ],
+)
+def test_a_faulty_gpu_is_not_used(simulated_gpu, visible, fault, cause, caplog):
+    simulated_gpu.after_product = fault
+    assert resolve_device("auto") == "cpu"
+    assert "the GPU cannot be used" in caplog.text and cause in caplog.text
+    with pytest.raises(UsageError, match=f"cannot be used: .*{cause}"):
+        resolve_device("cuda")
+
+
+def test_an_old_driver_is_named(monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: warnings.warn("driver is too old", stacklevel=1))
+    assert resolve_device("auto") == "cpu"
+    assert "driver is too old" in caplog.text
+
+
+def test_the_cache_of_pytorch_counts_as_free(simulated_gpu, monkeypatch):
+    matrix = np.ones((4, 4), np.float32)
+    with_memory(monkeypatch, free=0)
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: 2**33)
+    assert isinstance(resident(matrix, "cuda"), torch.Tensor)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda: 2**33)
+    assert resident(matrix, "cuda") is matrix
+
+
+def refuse_on_gpu(size):
+    raise torch.OutOfMemoryError("CUDA out of memory.")
+
+
+@pytest.mark.parametrize(
+    ("allocate", "message"),
+    [(np.empty, "^Out of memory"), (torch.empty, "^Out of memory"), (refuse_on_gpu, "^The GPU ran out")],
+)
+def test_a_refused_allocation_is_explained(allocate, message):
+    with pytest.raises(OclError, match=f"{message}.* while testing"), enough_memory("testing"):
+        allocate(2**57)
+    with pytest.raises(RuntimeError, match="negative"), enough_memory("testing"):
+        torch.empty(-1)
