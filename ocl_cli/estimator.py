@@ -1,5 +1,6 @@
 """The method on plain arrays, in the style of scikit-learn."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from ocl_cli import method
 from ocl_cli.atomic import atomic_folder
 from ocl_cli.errors import DataError, OutputError, UsageError
 from ocl_cli.limits import check_size
-from ocl_cli.method.storage import DESCRIPTION_FILE
+from ocl_cli.method.recognition import fingerprints_of_start
 from ocl_cli.participant import (
     UNKNOWN,
     Array,
@@ -26,22 +27,62 @@ from ocl_cli.participant import (
     unknown_labels,
 )
 from ocl_cli.settings.method import MethodSettings
+from ocl_cli.warnings import OclWarning
 
 PerParticipant = Sequence[ArrayLike | None] | None
 
 
 class OCL(BaseEstimator):
-    """Align participants and decode new ones.
+    """Align participants, and decode new ones with few or no labels.
 
-    `fit` takes one array per participant; the other methods take one participant. Each keyword of the
-    constructor is the setting behind the flag of that name, and `settings` is a dict of any others.
-    `common_space` says that column j is the same voxel in everybody.
+    A participant's samples X are standardised and mapped linearly into the group's frame, A = X W. W is
+    found from that participant's own samples, by whatever names their classes: geometry across runs, a common
+    space, a shared stimulus or known labels. A contrastively trained encoder gives the embeddings Z = f(A),
+    and a nu-SVM classifies them. docs/method.md has the details.
+
+    `fit` takes one array per participant, and the other methods take one participant. Data that are used
+    twice give an `ocl_cli.warnings.LeakageWarning`.
+
+    Parameters
+    ----------
+    common_space : bool or str
+        Whether column j is the same voxel in everybody. A string is the `Participant.space` of the BIDS
+        reader, and with `voxels` makes a model that the commands can apply in that space.
+    preset : {"anchored", "paper"}
+        The default method, or the method as published.
+    init : str
+        The encoder's start: "zero" (pretrained), "random", or a folder.
+    iterations : int or None
+        Iterations of fine-tuning; None takes the preset's.
+    alpha : float
+        Partial whitening, K = (X X')^alpha: 1 is the raw data.
+    nu : float
+        The SVM's bound on the share of margin errors.
+    random_seed : int
+        Seeds everything that is random.
+    device : {"auto", "cpu", "cuda"}
+        Where to compute.
+    settings : dict or None
+        Any other field of `MethodSettings`.
+
+    Attributes
+    ----------
+    model_ : ocl_cli.method.Model
+        The fitted model.
+    classes_ : array of shape (n_classes,)
+        The labels, in the order of `predict_proba`'s columns.
+    voxels_ : array of shape (n_voxels,) or None
+        In a common space, the voxel that each column of a new participant must hold.
+
+    References
+    ----------
+    Yousefnezhad (2025), "Orthogonal Contrastive Learning for Multi-Representation fMRI Analysis", NeurIPS.
     """
 
     def __init__(
         self,
         *,
-        common_space: bool = False,
+        common_space: bool | str = False,
         preset: str = "anchored",
         init: str = "zero",
         iterations: int | None = None,
@@ -69,29 +110,53 @@ class OCL(BaseEstimator):
         runs: PerParticipant = None,
         times: PerParticipant = None,
         shared: PerParticipant = None,
+        voxels: PerParticipant = None,
     ) -> Self:
-        """Fit on a list of (samples, voxels) arrays.
+        """Fit the group's frame, the encoder and the classifier. Each list has one entry per participant.
 
-        The other arguments are lists of the same length. `y`: labels, with None or NaN for unknown and ""
-        for rest. `runs`: each sample's run. `times`: for volumes, each one's seconds into its run. `shared`:
-        (moments, voxels) responses to a stimulus that everybody had.
+        Parameters
+        ----------
+        X : list of arrays of shape (n_samples, n_voxels)
+            Both numbers may differ between participants.
+        y : list of arrays of shape (n_samples,), or None
+            Labels, with None or NaN for unknown and "" for rest. Without any, `shared` is needed.
+        runs : list of arrays of shape (n_samples,), or None
+            Each sample's run. Geometry is measured between runs, so it needs two.
+        times : list of arrays of shape (n_samples,), or None
+            For BOLD volumes, each one's seconds into its run.
+        shared : list of arrays of shape (n_moments, n_voxels), or None
+            Responses to a stimulus that everybody had. They must not be the samples of X.
+        voxels : list of arrays of shape (n_voxels,), or None
+            In a named common space, each column's flat index in the grid, with the first axis fastest.
+
+        Returns
+        -------
+        self : OCL
         """
-        given = {"y": y, "runs": runs, "times": times, "shared": shared}
+        given = {"y": y, "runs": runs, "times": times, "shared": shared, "voxels": voxels}
         for name, values in given.items():
             if values is not None and len(values) != len(X):
                 raise DataError(
                     f"X has {len(X)} participants, but {name} has {len(values)}. Give one array each."
                 )
+        space = self.common_space if isinstance(self.common_space, str) else None
+        if space and voxels is None:
+            raise UsageError("A named common_space needs voxels=. For plain columns, give common_space=True.")
         training, self.labels_ = [], dict[str, Any]()
         for index, samples in enumerate(X):
-            labels, *timing = (None if values is None else values[index] for values in given.values())
-            participant = self._participant(f"{index:02d}", samples, *timing)
+            labels, *rest = (None if values is None else values[index] for values in given.values())
+            # No BIDS label has brackets, so the commands take nobody for a namesake.
+            participant = self._participant(f"X[{index}]", space, samples, *rest)
             training.append(Labelled(participant, _as_labels(labels, len(participant))))
             if labels is not None:
                 self.labels_.update(zip(training[-1].labels, np.asarray(labels, dtype=object), strict=True))
-        if self.common_space and len({len(one.participant.voxels) for one in training}) > 1:
+        if self.common_space and len({one.participant.space for one in training}) > 1:
             raise DataError("With common_space=True, every participant needs the same number of columns.")
-        self.model_ = method.fit(training, self._method_settings(), method.resolve_device(self.device))
+        settings = self._method_settings()
+        if runs is None and training:
+            _check_runs(training[0].participant, settings)
+        model = method.fit(training, settings, method.resolve_device(self.device))
+        self.model_ = replace(model, fingerprints=model.fingerprints + fingerprints_of_start(settings.init))
         return self
 
     @property
@@ -99,6 +164,14 @@ class OCL(BaseEstimator):
         """The labels, in the order of `predict_proba`'s columns."""
         check_is_fitted(self)
         return np.array([self.labels_.get(name, name) for name in self.model_.classes])
+
+    @property
+    def voxels_(self) -> Array | None:
+        """The voxel that each column of a new participant must hold; None without a common space."""
+        check_is_fitted(self)
+        if self.model_.space is None or self._named_space():
+            return self.model_.voxels
+        return np.arange(int(self.model_.space.split()[1]))
 
     def decode(
         self,
@@ -108,29 +181,113 @@ class OCL(BaseEstimator):
         times: ArrayLike | None = None,
         shared: ArrayLike | None = None,
         known: ArrayLike | None = None,
+        voxels: ArrayLike | None = None,
     ) -> method.Decoding:
-        """Everything about one participant. `known` holds calibration labels, and None for other samples."""
+        """Align one participant on all their samples, then embed and classify each.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_voxels)
+            For a model that was fitted on `--samples events`, one estimate per event.
+        runs, times : arrays of shape (n_samples,), or None
+            As in `fit`.
+        shared : array of shape (n_moments, n_voxels), or None
+            As in `fit`.
+        known : array of shape (n_samples,), or None
+            Calibration labels, and None for the other samples.
+        voxels : array of shape (n_voxels,), or None
+            As in `fit`. Without it, the columns are taken to be `voxels_`.
+
+        Returns
+        -------
+        decoding : ocl_cli.method.Decoding
+            Embeddings, classes, probabilities, and the evidence that aligned the participant.
+        """
         check_is_fitted(self)
-        participant = self._participant("new", X, runs, times, shared)
+        named = self._named_space() if self.common_space else None
+        participant = self._participant("new", named, X, runs, times, shared, voxels)
+        if named and voxels is None and (own := self.voxels_) is not None:
+            if len(own) != len(participant.voxels):
+                raise DataError(
+                    f"X has {len(participant.voxels):,} columns, but the model has {len(own):,} voxels.\n"
+                    "Give the columns that `voxels_` lists, or name yours with voxels=."
+                )
+            participant = replace(participant, voxels=own)
+        if self.model_.kind == "events" and times is None:
+            participant = replace(participant, kind="events")
+        if runs is None:
+            _check_runs(
+                participant, self.model_.settings, known is not None, self.model_.geometry is not None
+            )
         return self.model_.decode(participant, None if known is None else _as_labels(known, len(participant)))
 
     def transform(self, X: ArrayLike, **participant: Any) -> Array:
-        """One participant's embeddings (samples, dimensions). The keywords are those of `decode`."""
+        """Embed one participant: Z = f(X W).
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_voxels)
+        **participant
+            The keywords of `decode`.
+
+        Returns
+        -------
+        embedding : array of shape (n_samples, n_dimensions)
+            `model_.dimensions` names the columns.
+        """
         return self.decode(X, **participant).embedding
 
     def predict(self, X: ArrayLike, **participant: Any) -> Array:
-        """One participant's classes."""
+        """Classify one participant's samples.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_voxels)
+        **participant
+            The keywords of `decode`.
+
+        Returns
+        -------
+        labels : array of shape (n_samples,)
+            Values of `classes_`.
+        """
         predicted = self.decode(X, **participant).predicted
         if not self.model_.classes:
             raise UsageError("This model was fitted without labels: it can transform, but not predict.")
-        return self.classes_[self.model_.states.indices(predicted)]
+        return self.classes_[(predicted[:, None] == np.array(self.model_.classes, dtype=object)).argmax(1)]
 
     def predict_proba(self, X: ArrayLike, **participant: Any) -> Array:
-        """(samples, classes) probabilities, which allow for whole classes being exchanged."""
+        """Give each class's probability, allowing for the risk that whole classes are exchanged.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_voxels)
+        **participant
+            The keywords of `decode`.
+
+        Returns
+        -------
+        probabilities : array of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
         return self.decode(X, **participant).probabilities
 
     def score(self, X: ArrayLike, y: ArrayLike, **participant: Any) -> float:
-        """The accuracy on the samples that have a class in `y` and were not given in `known`."""
+        """Measure the accuracy on one participant.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_voxels)
+        y : array of shape (n_samples,)
+            The true labels. They are used for nothing but the comparison.
+        **participant
+            The keywords of `decode`.
+
+        Returns
+        -------
+        accuracy : float
+            The share of right predictions among the samples that have a class in `y` and are not `known`.
+        """
         predicted = self.decode(X, **participant).predicted
         truth = _as_labels(y, len(predicted))
         scored = is_class(truth) & (_as_labels(participant.get("known"), len(truth)) == UNKNOWN)
@@ -139,24 +296,48 @@ class OCL(BaseEstimator):
         return float((predicted == truth)[scored].mean())
 
     def save(self, folder: str | Path) -> None:
-        """Write a model folder, or replace one."""
+        """Write a model folder that `load` and the commands' `--model` read.
+
+        Parameters
+        ----------
+        folder : str or Path
+            A new or empty folder, or a model to replace.
+        """
         check_is_fitted(self)
         folder = Path(folder)
-        if folder.exists() and any(folder.iterdir()) and not (folder / DESCRIPTION_FILE).exists():
+        if folder.exists() and any(folder.iterdir()) and not (folder / "model.json").exists():
             raise OutputError(f"{folder} holds other files than a model. Choose a new or empty folder.")
         labels = dict(zip(self.model_.classes, self.classes_.tolist(), strict=True))
         with atomic_folder(folder) as temporary:
-            method.save_model(self.model_, temporary, {"labels": labels})
+            method.save_model(self.model_, temporary, self.model_.provenance | {"labels": labels})
 
     @classmethod
     def load(cls, folder: str | Path, device: str = "auto") -> Self:
-        """Read a model folder."""
+        """Read a model folder.
+
+        Parameters
+        ----------
+        folder : str or Path
+            One that `save`, `ocl align` or `ocl merge` wrote.
+        device : {"auto", "cpu", "cuda"}
+            Where to compute.
+
+        Returns
+        -------
+        estimator : OCL
+            Fitted, with the model's settings.
+        """
         model = method.load_model(Path(folder), method.resolve_device(device))
         settings = model.settings.to_dict()
         named = {name: settings.pop(name) for name in cls._get_param_names() if name in settings}
         estimator = cls(common_space=model.space is not None, device=device, settings=settings, **named)
         estimator.model_, estimator.labels_ = model, model.provenance.get("labels", {})
         return estimator
+
+    def _named_space(self) -> str | None:
+        """The model's space, unless that is known only by its number of columns."""
+        space = self.model_.space
+        return None if space is None or space.endswith(" columns") else space
 
     def _method_settings(self) -> MethodSettings:
         if unknown := sorted(set(self.settings or {}) - set(MethodSettings.types())):
@@ -166,25 +347,35 @@ class OCL(BaseEstimator):
     def _participant(
         self,
         name: str,
+        space: str | None,
         X: ArrayLike,
         runs: ArrayLike | None,
         times: ArrayLike | None,
         shared: ArrayLike | None,
+        voxels: ArrayLike | None,
     ) -> Participant:
         samples = _as_matrix(X, f"X of participant {name}")
         count, width = samples.shape
         check_size(name, count, width)
+        if voxels is not None and space is None:
+            raise UsageError("voxels= needs a model in a named space: give common_space its name.")
+        indices = np.arange(width) if voxels is None else np.asarray(voxels)
+        if indices.shape != (width,) or indices.dtype.kind not in "iu" or len(np.unique(indices)) < width:
+            raise DataError(
+                f"voxels of participant {name} must be {width} different integers, one per column."
+            )
+        order = slice(None) if voxels is None else np.argsort(indices)  # As the reader gives them.
         participant = Participant(
             name,
-            samples,
+            samples[:, order],
             runs=np.zeros(count, int)
             if runs is None
             else np.unique(_per_sample(runs, count, "runs"), return_inverse=True)[1],
             usable=np.ones(count, bool),
-            voxels=np.arange(width),
+            voxels=indices[order].astype(int),
             kind="estimates" if times is None else "volumes",
             times=None if times is None else _per_sample(times, count, "times").astype(float),
-            space=f"of {width} columns" if self.common_space else None,
+            space=space or f"of {width} columns" if self.common_space else None,
         )
         if shared is None:
             return participant
@@ -193,7 +384,30 @@ class OCL(BaseEstimator):
             raise DataError(
                 f"Participant {name} has {width} voxels in X, but {responses.shape[1]} in shared."
             )
-        return replace(participant, shared=Stimulus(responses, np.arange(len(responses))))
+        return replace(participant, shared=Stimulus(responses[:, order], np.arange(len(responses))))
+
+
+def _check_runs(
+    participant: Participant, settings: MethodSettings, calibrated: bool = False, geometry: bool = False
+) -> None:
+    """Warn where leaving out `runs` costs accuracy. `geometry` says that the model was fitted with runs."""
+    times = participant.times
+    if times is not None and len(np.unique(times)) < len(times):
+        cause = "times repeat, so there seem to be several runs"
+    elif settings.preset == "paper":
+        return
+    elif participant.space is None and participant.shared is None and not calibrated:
+        cause = "without a common space or a shared stimulus, only geometry across runs can name the classes"
+    elif geometry:
+        cause = "the model was fitted on several runs, each centred on its own"
+    else:
+        return
+    warnings.warn(
+        f"runs= was not given, but {cause}. Accuracy may fall to chance. "
+        "Give each sample's run, or equal values if there is only one.",
+        OclWarning,
+        stacklevel=3,
+    )
 
 
 def _as_matrix(values: ArrayLike, name: str) -> Array:

@@ -4,7 +4,17 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from ocl_cli import OCL
+from ocl_cli.bids import open_study
 from ocl_cli.errors import DataError, OutputError, UsageError
+from ocl_cli.settings.inputs import InputSettings
+from ocl_cli.warnings import LeakageWarning, OclWarning
+from tests.cli import QUICK, refuse, sidecar, succeed, tables
+
+pytestmark = pytest.mark.filterwarnings("error::ocl_cli.warnings.OclWarning")
+
+
+def quick(**keywords):
+    return OCL(iterations=0, settings={"restarts": 10}, **keywords)
 
 
 @pytest.fixture(scope="module")
@@ -50,9 +60,74 @@ def test_bad_input_is_explained(arrays, fitted, tmp_path):
     with pytest.raises(DataError, match="runs must have one value"):
         fitted.predict(X[0], runs=runs[0][1:])
     with pytest.raises(DataError, match="space"):
-        fitted.predict(X[0][:, 1:])
+        fitted.predict(X[4][:, 1:], runs=runs[4])
     with pytest.raises(UsageError, match="alfa"):
         OCL(settings={"alfa": 1}).fit(X, y)
     (tmp_path / "thesis.txt").touch()
     with pytest.raises(OutputError):
         fitted.save(tmp_path)
+
+
+def test_those_whom_the_model_or_its_start_saw_are_known_again(arrays, fitted, tmp_path):
+    X, y, runs = arrays
+    with pytest.warns(LeakageWarning, match=r"X\[2\]"):
+        fitted.score(X[2], y[2], runs=runs[2])
+    start = quick().fit(X[:2], y[:2], runs=runs[:2])
+    start.save(tmp_path / "start")
+    quick(init=str(tmp_path / "start")).fit(X[2:4], y[2:4], runs=runs[2:4]).save(tmp_path / "later")
+    later = OCL.load(tmp_path / "later")
+    later.predict(X[4], runs=runs[4])
+    with pytest.warns(LeakageWarning, match="init model"):
+        later.predict(X[0], runs=runs[0])
+
+
+def test_aligning_on_the_scored_samples_warns(arrays):
+    X, y, runs = (values[:3] for values in arrays)
+    with pytest.warns(LeakageWarning, match="shared stimulus"):
+        quick().fit(X, y, runs=runs, shared=X)
+
+
+def test_forgotten_runs_warn_where_they_matter(arrays, fitted):
+    X, y, runs = arrays
+    with pytest.warns(OclWarning, match="only geometry"):
+        quick().fit(X[:2], y[:2])
+    with pytest.warns(OclWarning, match="fitted on several runs"):
+        fitted.predict(X[4])
+    with pytest.warns(OclWarning, match="times repeat"):
+        quick(common_space=True).fit(X[:2], y[:2], times=[2.0 * (np.arange(len(y[0])) % 6)] * 2)
+    quick(common_space=True).fit(X[:2], y[:2]).predict(X[4])
+    fitted.predict(X[4], runs=0 * runs[4])
+
+
+@pytest.mark.parametrize("samples", ["volumes", "events"])
+def test_a_common_space_model_of_the_commands_decodes_arrays(simulated, tmp_path, samples):
+    study, flags = simulated(anatomy="common", signal=2), ("--samples", samples, *QUICK)
+    model = succeed("align", study, tmp_path, "group", *flags, "--participant-label", "01", "02", "03")[
+        "model"
+    ]
+    succeed("classify", study, tmp_path, "participant", "--participant-label", "04")
+    estimator, new = OCL.load(model), open_study(study, InputSettings(samples=samples)).load("04").participant
+    given = {"runs": new.runs, "times": new.times}
+    decoding = estimator.decode(new.samples[:, np.isin(new.voxels, estimator.voxels_)], **given)
+    assert "common space" in decoding.evidence
+    assert (decoding.predicted == tables(tmp_path, "04", "predictions")["predicted"]).mean() > 0.9
+    backwards = estimator.transform(new.samples[:, ::-1], voxels=new.voxels[::-1], **given)
+    np.testing.assert_allclose(backwards, decoding.embedding, atol=1e-3)
+    with pytest.raises(DataError, match="voxels_"):
+        estimator.predict(new.samples[:, 1:], **given)
+    estimator.save(tmp_path / "again")
+    command = ("classify", study, tmp_path / "out", "participant", "--model", tmp_path / "again")
+    assert "sub-01, sub-02, sub-03," in refuse(65, *command)
+
+
+def test_the_commands_use_a_common_space_only_if_it_is_named(simulated, tmp_path):
+    folder = simulated(anatomy="common", data="betaseries")
+    recordings = [open_study(folder, InputSettings()).load(name) for name in ("01", "02", "03")]
+    people, y = [one.participant for one in recordings], [one.labels for one in recordings]
+    X, runs, voxels = ([getattr(one, name) for one in people] for name in ("samples", "runs", "voxels"))
+    quick(common_space=True).fit(X, y, runs=runs).save(tmp_path / "plain")
+    quick(common_space=people[0].space).fit(X, y, runs=runs, voxels=voxels).save(tmp_path / "named")
+    command = ("classify", folder, tmp_path / "out", "participant", "--participant-label", "04", "--model")
+    assert "--common-space no" in refuse(65, *command, tmp_path / "plain")
+    succeed(*command, tmp_path / "named")
+    assert "common space" in sidecar(tmp_path / "out", "04", "predictions")["Evidence"]

@@ -10,6 +10,7 @@ from ocl_cli.atomic import atomic_folder
 from ocl_cli.bids.derivatives import differences
 from ocl_cli.errors import DataError, OclError, OutputError, UsageError
 from ocl_cli.locks import locked
+from ocl_cli.method.recognition import shared_participants
 from ocl_cli.progress import Progress, silent
 from ocl_cli.settings.running import RunSettings
 from ocl_cli.workflows.support.inheritance import PREPARATION
@@ -21,7 +22,33 @@ logger = logging.getLogger(__name__)
 def merge(
     folders: Sequence[Path], out_dir: Path, running: RunSettings, progress: Progress = silent
 ) -> dict[str, Any]:
-    """Combine the models in `folders` into the model folder `out_dir`."""
+    """Combine several sites' models into one, without their images.
+
+    The encoder's weights are the sites' mean, W = sum_s n_s W_s / sum_s n_s for n_s training participants.
+    The anchors' statistics are added up over the union of the classes, and the classifier is fitted again on
+    surrogate runs drawn from each site's class means and covariance.
+
+    Parameters
+    ----------
+    folders : sequence of Path, of length n_sites
+        Two or more model folders, fitted from one start on different participants.
+    out_dir : Path
+        The model folder to write.
+    running : RunSettings
+        Its `device`, `overwrite` and `dry_run` apply.
+    progress : callable
+        Gets a description, the steps done and their total.
+
+    Returns
+    -------
+    summary : dict
+        What `ocl merge --json` prints.
+
+    References
+    ----------
+    Yousefnezhad (2025), "Orthogonal Contrastive Learning for Multi-Representation fMRI Analysis", NeurIPS,
+    for the averaging of the sites' target networks.
+    """
     device = ocl.resolve_device(running.device)
     models = [open_model(folder, device) for folder in folders]
     digests = [model.digest for model in models]
@@ -34,8 +61,8 @@ def merge(
         {"model": str(folder), "participants": len(model.seen), "classes": list(model.classes)}
         for folder, model in zip(folders, models, strict=True)
     ]
-    merged = ocl.merge(models, progress)
     _check_apart(folders, models)
+    merged = ocl.merge(models, progress)
     if running.dry_run:
         return {"sites": sites, "dry_run": True, "classes": list(merged.classes)}
     provenance = {
@@ -67,14 +94,18 @@ def _holds_result(out_dir: Path, digests: list[str], overwrite: bool) -> bool:
 
 def _check_apart(folders: Sequence[Path], models: Sequence[ocl.Model]) -> None:
     """Sites reuse labels such as sub-01, so participants are told apart by their data."""
-    owners: dict[str, Path] = {}
-    for folder, model in zip(folders, models, strict=True):
+    twice = shared_participants([model.fingerprints for model in models])
+    owners: dict[str, int] = {}
+    for index, model in enumerate(models):  # Models of format 1 have only the hashes of their input.
         for entry in trained_on(model):
-            if (owner := owners.setdefault(entry["fingerprint"], folder)) != folder:
-                raise DataError(
-                    f"{owner} and {folder} were both fitted on sub-{entry['name']}, who would count twice.\n"
-                    "Merge models of different participants. A merged model already holds its sites."
-                )
+            hashes = (entry["fingerprint"], *entry.get("images", ()))
+            twice += [(owners.setdefault(key, index), index, entry["name"]) for key in hashes]
+    for first, second, name in twice:
+        if first != second:
+            raise DataError(
+                f"{folders[first]} and {folders[second]} were both fitted on sub-{name}, who would count "
+                "twice.\nMerge models of different participants. A merged model already holds its sites."
+            )
 
 
 def _compare_preparation(folders: Sequence[Path], models: Sequence[ocl.Model]) -> None:

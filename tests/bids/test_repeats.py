@@ -10,6 +10,8 @@ VALUES = noise("first", *SHAPE, 40).round()
 COPIES = {
     "exact": (VALUES, 0),
     "as integers": (VALUES.astype(np.int16), 0),
+    "rescaled": (0.37 * VALUES[..., 2:] + 11, 0),
+    "per cent of each voxel's mean": (100 * VALUES / VALUES.mean(-1, keepdims=True), 0),
     "trimmed": (VALUES[..., 4:], 0),
     "extended": (np.concatenate([VALUES, noise("more", *SHAPE, 60)], axis=-1), 60),
 }

@@ -1,10 +1,13 @@
 """No score may be too good: held-out labels change nothing, and noise scores chance."""
 
 import shutil
+from dataclasses import replace
 
+import nibabel as nib
 import numpy as np
 import pytest
 
+from ocl_cli import OCL
 from tests.cli import QUICK, change_labels, copy_study, refuse, run, sidecar, succeed, table, tables
 
 TRAINED = ("--iterations", "1", "--restarts", "20")
@@ -139,3 +142,62 @@ def test_a_model_that_saw_the_labels_needs_permission(estimates_study, tmp_path)
     )
     refuse(65, *command)
     assert "--allow-in-sample was False" in refuse(73, *command, "--allow-in-sample")
+
+
+def test_a_resaved_twin_is_never_held_out_without_a_word(estimates_study, tmp_path):
+    study = copy_study(estimates_study, tmp_path / "study")
+    for path in study.rglob("sub-01_*"):
+        target = shutil.copy(path, str(path).replace("sub-01", "sub-02"))
+        if path.name.endswith("betaseries.nii.gz"):
+            image = nib.load(path)
+            nib.Nifti1Image(3 * image.get_fdata(), image.affine).to_filename(target)
+    finished = run("classify", study, tmp_path / "out", "participant", "--participant-label", "02", *QUICK)
+    assert finished.err.count("sub-02 has the same images as sub-01") == 1
+    assert sidecar(tmp_path / "out", "02", "predictions")["LabelsUsedInTraining"]
+    cheap = ("--search", "off", "--baselines", "own", "--controls", "none", "--no-maps", *QUICK)
+    finished = run("evaluate", study, tmp_path / "evaluated", "group", *cheap)
+    assert "sub-02 has the same images as sub-01" in finished.err and "LeakageWarning" not in finished.err
+    sites = [
+        succeed("align", study, tmp_path / names[0], "group", *QUICK, "--participant-label", *names)["model"]
+        for names in (("01", "03"), ("02", "04"))
+    ]
+    assert "twice" in refuse(65, "merge", *sites, "--out", tmp_path / "merged")
+
+
+@pytest.fixture
+def python_model(estimates_study, tmp_path):
+    """Fitted on sub-03 and sub-04, which are read without ocl and so have another order of columns."""
+
+    def read(name):
+        paths = sorted(estimates_study.rglob(f"sub-{name}_*betaseries.nii.gz"))
+        images = [nib.load(path).get_fdata() for path in paths]
+        labels = [table(str(path).replace(".nii.gz", ".tsv"))["trial_type"] for path in paths]
+        runs = np.repeat(range(len(paths)), list(map(len, labels)))
+        return (
+            np.concatenate([image[images[0].std(-1) > 0].T for image in images]),
+            np.concatenate(labels),
+            runs,
+        )
+
+    X, y, runs = zip(read("03"), read("04"), strict=True)
+    OCL(iterations=0, settings={"restarts": 10}).fit(X, y, runs=runs).save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_a_model_from_python_knows_its_people_by_their_data(estimates_study, python_model, tmp_path):
+    command = ("classify", estimates_study, tmp_path / "out", "participant")
+    assert "labels of sub-03, sub-04," in refuse(65, *command, "--model", python_model)
+    assert "labels of sub-03, sub-04," in refuse(65, *command, "--init", python_model)
+    finished = run(*command, "--model", python_model, "--participant-label", "01")
+    assert finished.code == 0 and "saw" not in finished.err
+    assert not sidecar(tmp_path / "out", "01", "predictions")["LabelsUsedInTraining"]
+
+
+def test_a_numbered_model_without_fingerprints_says_that_it_cannot_tell(
+    estimates_study, python_model, tmp_path
+):
+    numbered = OCL.load(python_model)
+    numbered.model_ = replace(numbered.model_, seen=("00", "01"), fingerprints=[])
+    numbered.save(python_model)
+    finished = run("classify", estimates_study, tmp_path / "out", "participant", "--model", python_model)
+    assert finished.code == 0 and finished.err.count("does not record whose labels it saw") == 1

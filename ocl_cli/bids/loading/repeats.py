@@ -1,18 +1,14 @@
-"""Finding a run that repeats another. Their common noise would be decoded as if it were signal."""
+"""Leaving out the volumes of a run that copies another."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from ocl_cli.bids.loading.runs import Run
 from ocl_cli.bids.query.names import run_label
+from ocl_cli.copies import compared_voxels, copied_runs
 from ocl_cli.findings import Remarks
 from ocl_cli.participant import Array
-
-COMPARED_VOXELS = 256
-FEWEST_VOXELS = 8
-"""With fewer, volumes of whole numbers can be equal by chance."""
 
 
 def repeated_volumes(
@@ -20,30 +16,20 @@ def repeated_volumes(
 ) -> list[Array]:
     """For each of one participant's files, True for the volumes that are copies of an earlier run's.
 
-    A file comes with its values (volumes, V) as read, and with which volumes were acquired. Two runs are
-    copies if most of the shorter one's volumes are in the other.
+    A file comes with its values (volumes, V) as read, and with which volumes were acquired.
     """
-    copies = [np.zeros_like(acquired) for _, _, acquired in files]
-    voxels = np.flatnonzero(measured)
-    if len(voxels) < FEWEST_VOXELS:
-        return copies
-    voxels = voxels[:: len(voxels) // COMPARED_VOXELS + 1]
-    owners, sizes = dict[bytes, str](), Counter[str]()
-    for (run, values, acquired), is_copy in zip(files, copies, strict=True):
-        compared, repeats = values[:, voxels], defaultdict(list)
-        for row in np.flatnonzero(acquired).tolist():
-            name = _name(run, row)
-            sizes[name] += 1
-            if (owner := owners.setdefault(compared[row].tobytes(), name)) != name:
-                repeats[name, owner].append(row)
-        for (name, owner), rows in repeats.items():
-            if 2 * len(rows) > min(sizes[name], sizes[owner]):
-                is_copy[rows] = True
-                remarks.warn(
-                    f"{len(rows)} volumes of {name} are also in {owner}. With a run twice even noise scores "
-                    "well, so they are left out. Restore the run that belongs there, or remove the copy."
-                )
-    return copies
+    voxels = compared_voxels(measured)
+    compared = np.concatenate([values[:, voxels][acquired] for _, values, acquired in files])
+    names = [_name(run, row) for run, _, acquired in files for row in np.flatnonzero(acquired)]
+    is_acquired = np.concatenate([acquired for _, _, acquired in files])
+    copies = np.zeros_like(is_acquired)
+    for name, owner, rows in copied_runs(compared, np.array(names, dtype=object)):
+        copies[np.flatnonzero(is_acquired)[rows]] = True
+        remarks.warn(
+            f"{len(rows)} volumes of {name} are also in {owner}. With a run twice even noise scores "
+            "well, so they are left out. Restore the run that belongs there, or remove the copy."
+        )
+    return np.split(copies, np.cumsum([len(acquired) for _, _, acquired in files])[:-1])
 
 
 def _name(run: Run, row: int) -> str:

@@ -1,25 +1,25 @@
-"""Whose labels a model saw, and whether a participant is one of them."""
+"""Whose labels a model saw, and whether a participant is one of them: by name, by files and by data."""
 
-import logging
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Sequence
 from typing import Any
 
 from ocl_cli.bids import Study
 from ocl_cli.bids.loading.cache import content_digest
 from ocl_cli.errors import DataError
 from ocl_cli.findings import listed
-from ocl_cli.method import Model, load_model
-from ocl_cli.method.storage import DESCRIPTION_FILE
+from ocl_cli.method import Model
+from ocl_cli.method.recognition import TWINS, recognised, twins
+from ocl_cli.participant import Participant
 from ocl_cli.settings.method import MethodSettings
-from ocl_cli.workflows.support.provenance import data_set_name, start_folder
+from ocl_cli.workflows.support.provenance import data_set_name, read_model, start_folder
 
-logger = logging.getLogger(__name__)
+Record = dict[str, Any]
+"""A training participant's `name`, with `data_set` and hashes of `images`, or with `bits`."""
 
-_TWINS = "sub-{} has the same images as sub-{}. Trained on one, a model scores too well on the other."
 
-
-def describe_participant(study: Study, name: str) -> dict[str, Any]:
-    """What a model keeps about a training participant, so as to know them again."""
+def describe_participant(study: Study, name: str) -> Record:
+    """What a model keeps about a training participant's files."""
     return {
         "name": name,
         "data_set": data_set_name(study.raw),
@@ -28,24 +28,35 @@ def describe_participant(study: Study, name: str) -> dict[str, Any]:
     }
 
 
-def labels_seen(model: Model) -> list[dict[str, Any]]:
+def labels_seen(model: Model) -> list[Record]:
     """The records of everybody whose labels shaped the model, in its own fit or in that of its start."""
     own = [entry for entry in model.provenance.get("participants", []) if entry["name"] in model.seen]
-    unrecorded = sorted(set(model.seen) - {entry["name"] for entry in own})
-    own += [{"name": name, "data_set": "", "images": []} for name in unrecorded]
-    return [*own, *model.provenance.get("start", [])]
+    names = set(model.seen) - {entry["name"] for entry in own}
+    # In format 1, `OCL.save` numbered its participants from 00 and kept nothing else about them.
+    bare = names - {one["name"] for one in model.fingerprints}
+    numbered = {name for name in bare if "00" in bare and name.isdecimal()}
+    own += [{"name": name} for name in sorted(names - numbered)]
+    if numbered or (bare and "labels" in model.provenance):
+        own.append({"name": "", "unknown": True})
+    records = [*own, *model.fingerprints, *model.provenance.get("start", [])]
+    return [{"data_set": "", "images": []} | entry for entry in records]
 
 
-def seen_by_start(method: MethodSettings) -> list[dict[str, Any]]:
+def seen_by_start(method: MethodSettings) -> list[Record]:
     """The same records for `--init`. Only a fitted model has any."""
     folder = start_folder(method)
-    return labels_seen(load_model(folder)) if folder and (folder / DESCRIPTION_FILE).exists() else []
+    return labels_seen(read_model(folder)) if folder and (folder / "model.json").exists() else []
 
 
 def check_start(method: MethodSettings, study: Study, names: Sequence[str]) -> None:
     """Refuse to hold out participants whose labels are in the starting weights already."""
     records = seen_by_start(method)
-    if seen := [f"sub-{name}" for name in names if records and _is_among(records, study, name)]:
+    seen = [
+        f"sub-{name}"
+        for name in names
+        if records and (_is_among(records, study, name) or _same_data(records, study, name))
+    ]
+    if seen:
         raise DataError(
             f"--init {method.init} was fitted on the labels of {listed(seen)}, so no model that starts from "
             "it holds them out.\nDrop --init, give one from `ocl pretrain`, or select other participants."
@@ -57,49 +68,71 @@ def saw_labels(model: Model, study: Study, name: str) -> bool:
     return _is_among(labels_seen(model), study, name)
 
 
-def is_in_sample(model: Model, study: Study, name: str) -> bool:
-    """Whether the model was trained on this person's labels, or on their images under another label."""
-    if saw_labels(model, study, name):
+def is_in_sample(model: Model, study: Study, name: str, participant: Participant | None = None) -> bool:
+    """Whether the model was trained on this person's labels, or on their data under another label."""
+    records = labels_seen(model)
+    if _is_among(records, study, name, participant):
         return True
-    if twins := _twins(labels_seen(model), study, name):
-        logger.warning(_TWINS.format(name, twins[0]))
-    return bool(twins)
+    if others := _same_files(records, study, name) or _same_data(records, study, name, participant):
+        study.remarks.warn(TWINS.format(name, others[0]))
+    return bool(others)
 
 
-def twin_warnings(study: Study, names: Sequence[str]) -> list[str]:
-    """A sentence for each participant who has an image of an earlier one."""
+def twin_warnings(study: Study, names: Sequence[str], loaded: Sequence[Participant] = ()) -> list[str]:
+    """A sentence for each participant who has an image or the data of an earlier one."""
     owners: dict[str, str] = {}
     pairs = [
         (name, owners.setdefault(image, name)) for name in names for image in _image_digests(study, name)
     ]
-    return [_TWINS.format(name, owner) for name, owner in dict.fromkeys(pairs) if name != owner]
+    pairs += twins(loaded or [study.load(name).participant for name in names])
+    return [TWINS.format(name, owner) for name, owner in dict.fromkeys(pairs) if name != owner]
 
 
-def _is_among(records: Sequence[Mapping[str, Any]], study: Study, name: str) -> bool:
-    """Data sets reuse labels such as sub-01.
+def _is_among(records: list[Record], study: Study, name: str, participant: Participant | None = None) -> bool:
+    """Voxels are read only where names and files cannot tell: for models from Python, and for namesakes.
 
-    A namesake counts as somebody else only when the data sets have different names and no image is the same;
-    in doubt, it is the same person.
+    Data sets reuse labels such as sub-01. A namesake counts as somebody else only when the data sets have
+    different names and no data are the same; in doubt, it is the same person.
     """
-    twins = _twins(records, study, name)
-    if any(twin.endswith(name) or name.endswith(twin) for twin in twins):  # --dataset prefixes the labels.
+    same = _same_files(records, study, name)
+    if any(other.endswith(name) or name.endswith(other) for other in same):  # --dataset prefixes the labels.
         return True
-    elsewhere = [entry["data_set"] for entry in records if entry["name"] == name]
-    if not elsewhere:
-        return False
+    homes = [entry["data_set"] for entry in records if entry["name"] == name and "bits" not in entry]
     here = data_set_name(study.raw)
-    if twins or not here or any(data_set in ("", here) for data_set in elsewhere):
+    if homes and (same or not here or any(home in ("", here) for home in homes)):
         return True
-    logger.warning(
-        "The model saw a sub-%s of the data set %r. The sub-%s of %r is taken to be another person.",
-        *(name, elsewhere[0], name, here),
-    )
+    filed = {entry["name"] for entry in records if entry["images"]}
+    telling = {entry["name"] for entry in records if "bits" in entry} - (filed - {name})
+    if telling and telling & set(_same_data(records, study, name, participant)):
+        return True
+    if homes:
+        study.remarks.warn(
+            f"The model saw a sub-{name} of the data set {homes[0]!r}. "
+            f"The sub-{name} of {here!r} is taken to be another person."
+        )
+    if any(entry.get("unknown") for entry in records):
+        study.remarks.warn(
+            "The model was saved from Python by ocl 0.1, and does not record whose labels it saw. Results "
+            "are held out only for those whom it was not fitted on. Fit it again to have that checked."
+        )
     return False
 
 
-def _twins(records: Sequence[Mapping[str, Any]], study: Study, name: str) -> list[str]:
+def _same_files(records: list[Record], study: Study, name: str) -> list[str]:
     images = set(_image_digests(study, name))
     return [entry["name"] for entry in records if images & set(entry["images"])]
+
+
+def _same_data(
+    records: list[Record], study: Study, name: str, participant: Participant | None = None
+) -> list[str]:
+    if not (fingerprints := [entry for entry in records if "bits" in entry]):
+        return []
+    if participant is None:
+        study = copy.copy(study)
+        study.work_dir = None  # A dry run writes nothing.
+        participant = study.load(name).participant
+    return [entry["name"] for entry in recognised(participant, fingerprints)]
 
 
 def _image_digests(study: Study, name: str) -> list[str]:
