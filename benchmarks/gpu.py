@@ -10,6 +10,7 @@ import logging
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from ocl_cli.method import Decoding, fit, load_model, merge, resolve_device, sav
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.simulation import SimulationSettings
 from ocl_cli.synthetic.study import simulate_participants
+from ocl_cli.warnings import LeakageWarning
 
 LEAST_AGREEMENT = 0.98
 MOST_DIFFERENCE = 0.02
@@ -90,8 +92,9 @@ def timing(folder: Path) -> Iterator[dict[str, Any]]:
             for _ in range(2):
                 study, start = reference_study(folder, participants, volumes), time.perf_counter()
                 model = fit(study, MethodSettings(iterations=iterations), device)
-                for one in study:
-                    model.decode(one.participant)
+                with warnings.catch_warnings(action="ignore", category=LeakageWarning):  # Nothing is scored.
+                    for one in study:
+                        model.decode(one.participant)
                 seconds.append(time.perf_counter() - start)
             row[f"{device} seconds"] = min(seconds)
         yield row | {"GPU GB": torch.cuda.max_memory_allocated() / 1e9}

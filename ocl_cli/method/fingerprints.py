@@ -35,24 +35,21 @@ _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 def signatures(participant: Participant) -> Array:
-    """(n, PARTS, BITS) booleans: of all usable samples together, then of each run if there are several."""
+    """(n, PARTS, BITS / 64) packed bits: of all usable samples together, then of each of several runs."""
     if "signatures" not in participant.derived:
-        participant.derived["signatures"] = np.array(list(_signatures(participant)), bool).reshape(
-            -1, PARTS, BITS
-        )
+        participant.derived["signatures"] = _words(b"".join(_signatures(participant)))
     return participant.derived["signatures"]
 
 
 def fingerprint(participant: Participant) -> Fingerprint:
     """The participant's signatures in the form that a model stores."""
-    return {"name": participant.name, "bits": base64.b64encode(np.packbits(signatures(participant))).decode()}
+    return {"name": participant.name, "bits": base64.b64encode(signatures(participant).tobytes()).decode()}
 
 
-def unpacked(stored: Fingerprint) -> Array:
+def stored_signatures(stored: Fingerprint) -> Array:
     """The signatures in a fingerprint."""
     try:
-        bits = np.unpackbits(np.frombuffer(base64.b64decode(stored["bits"], validate=True), np.uint8))
-        return bits.reshape(-1, PARTS, BITS).astype(bool)
+        return _words(base64.b64decode(stored["bits"], validate=True))
     except (KeyError, TypeError, ValueError) as error:
         raise DataError(
             "The fingerprints in the model's model.json are damaged. Copy the whole folder again."
@@ -61,32 +58,32 @@ def unpacked(stored: Fingerprint) -> Array:
 
 def matches(own: Array, others: Sequence[Array]) -> list[int]:
     """Which of these people's signatures come from some of the same data as `own`."""
-    if not len(own) or not len(others):
+    sizes = np.array([len(other) for other in others])
+    if not len(own) or not sizes.any():
         return []
-    alike = np.array([likeness(own, other).max(1, initial=0) for other in others])
+    everybody, starts = np.concatenate(others), (np.cumsum(sizes) - sizes)[sizes > 0]
+    alike = np.array([np.maximum.reduceat(_likeness(one, everybody), starts) for one in own])
     fine, coarse = alike[..., :2].max(2), alike[..., 2:].max(2)
     found = fine > LEAST_FINE
     has_coarse = (own[:, 0] != own[:, 2]).any()  # With few voxels, the fine bits stand in their place.
-    if has_coarse and sum(len(other) > 0 for other in others) > 1:
+    if has_coarse and len(starts) > 1:
         # A strong shared signal makes coarse bits agree too, but then also with other people and other runs.
-        usual = np.maximum(np.sort(coarse, 0)[-2], likeness_of_runs(own))
+        between_runs = _likeness(own[1:-1], own[2:])[:, 2:]
+        usual = np.sort(coarse)[:, -2:-1].clip(max(np.median(between_runs), 0) if between_runs.size else 0)
         found |= coarse > usual + LEAST_COARSE
-    return np.flatnonzero(found.any(1)).tolist()
+    return np.flatnonzero(sizes)[found.any(0)].tolist()
 
 
-def likeness(first: Array, second: Array) -> Array:
-    """(m, n, PARTS) the correlation of the bits in each part of two sets of signatures."""
-    left, right = (np.packbits(one, axis=-1).view(np.uint64) for one in (first, second))
-    return 1 - 2 * np.bitwise_count(left[:, None] ^ right).sum(-1) / BITS
+def _likeness(first: Array, second: Array) -> Array:
+    """(n, PARTS) the correlation of the bits in each part."""
+    return 1 - 2 * np.bitwise_count(first ^ second).sum(-1) / BITS
 
 
-def likeness_of_runs(own: Array) -> float:
-    """How far the coarse bits of two different runs of this participant usually agree."""
-    between = likeness(own[1:], own[1:])[..., 2:].max(2)[np.triu_indices(max(len(own) - 1, 0), 1)]
-    return max(float(np.median(between)), 0) if between.size else 0
+def _words(bits: bytes) -> Array:
+    return np.frombuffer(bits, np.uint64).reshape(-1, PARTS, BITS // 64)
 
 
-def _signatures(participant: Participant) -> Iterator[Array]:
+def _signatures(participant: Participant) -> Iterator[bytes]:
     samples, width = np.asarray(participant.samples), len(participant.voxels)
     usable, runs = np.flatnonzero(participant.usable), participant.runs[participant.usable]
     # A grid index survives another mask. A column number is all that a plain array has.
@@ -105,7 +102,7 @@ def _signatures(participant: Participant) -> Iterator[Array]:
         sums = [_sums(scores, by_index, fine=True), _sums(*second, fine=True)]
         sums += [_sums(scores, pairs, fine=width < _FEWEST_COARSE_VOXELS) for pairs in (by_index, by_column)]
         if (np.abs(sums) > 0.01).mean() > 0.75:  # Blank or symmetric samples have no signature.
-            yield np.greater(sums, 0)
+            yield np.packbits(np.greater(sums, 0)).tobytes()
 
 
 def _pairs(keys: Array) -> Array:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ocl_cli.copies import compared_voxels, copied_runs, shares_samples
-from ocl_cli.method.fingerprints import Fingerprint, fingerprint, matches, signatures, unpacked
+from ocl_cli.method.fingerprints import Fingerprint, fingerprint, matches, signatures, stored_signatures
 from ocl_cli.participant import Array, Labelled, Labels, Participant
 from ocl_cli.warnings import LeakageWarning
 
@@ -67,7 +67,9 @@ def recognised(participant: Participant, seen: Sequence[Fingerprint]) -> list[Fi
     seen = list(
         {one.get("bits"): one for one in reversed(seen)}.values()
     )  # The start may have seen them too.
-    return [seen[index] for index in matches(signatures(participant), [unpacked(one) for one in seen])]
+    return [
+        seen[index] for index in matches(signatures(participant), [stored_signatures(one) for one in seen])
+    ]
 
 
 def twins(participants: Sequence[Participant]) -> list[tuple[str, str]]:
@@ -79,7 +81,7 @@ def twins(participants: Sequence[Participant]) -> list[tuple[str, str]]:
 def shared_participants(sites: Sequence[Sequence[Fingerprint]]) -> list[tuple[int, int, str]]:
     """The positions of two models that were fitted on one participant, and that participant's name."""
     people = [(index, one) for index, site in enumerate(sites) for one in site if not one.get("start")]
-    pairs = [(people[i], people[j]) for i, j in _same_data([unpacked(one) for _, one in people])]
+    pairs = [(people[i], people[j]) for i, j in _same_data([stored_signatures(one) for _, one in people])]
     return [(first, second, one["name"]) for (second, one), (first, _) in pairs if first != second]
 
 

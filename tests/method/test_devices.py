@@ -99,6 +99,7 @@ def test_sites_merge_on_the_gpu(gpu, labelled):
     assert_alike(*(model.decode(new.participant) for model in models))
 
 
+@pytest.mark.filterwarnings("ignore::ocl_cli.warnings.LeakageWarning")
 def test_a_matrix_is_sent_once_unless_the_gpu_is_short_of_room(simulated_gpu, labelled, monkeypatch):
     study = labelled(anatomy="common", voxels=101)
     size = np.prod(study[0].participant.samples.shape)
