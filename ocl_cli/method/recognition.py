@@ -96,6 +96,8 @@ def _copies(participant: Participant) -> Iterator[str]:
     samples, usable = np.asarray(participant.samples), np.flatnonzero(participant.usable)
     voxels = compared_voxels((samples[usable[:1]] != samples[usable[1:8]]).any(0))
     values, runs = samples[:, voxels][usable], participant.runs[usable]
+    if not np.isfinite(values).all():  # Standardising refuses these, with the cause.
+        return
     for _, _, rows in copied_runs(values, runs):
         yield (
             f"{len(rows)} samples of sub-{participant.name}, from row {usable[rows[0]]} on, copy those of an "
