@@ -51,7 +51,7 @@ def compare(init: str, studies: int, device: str) -> pd.DataFrame:
         f"{width} s": NetworkSettings(encoder="smoothing", smoothing_width=width) for width in WIDTHS
     }
     settings = {"anchor": NetworkSettings(encoder="none"), "encoder": NetworkSettings(init=init), **smoothing}
-    table = scores({name: build_encoder(one, 1, device) for name, one in settings.items()}, studies, device)
+    table = scores({name: build_encoder(one, device) for name, one in settings.items()}, studies, device)
     above_chance = (table["anchor"] - 1 / table["classes"]) / (1 - 1 / table["classes"])
     kinds = {
         "all": table["classes"] > 0,

@@ -74,7 +74,7 @@ def measure(device: str = "cuda") -> list[dict[str, object]]:
     """
     network = NetworkSettings(preset="paper", size="paper", init="random")
     plan, repeats = Plan(network, PretrainingSettings()), 1 if device == "cpu" else 5
-    encoder = build_encoder(network, plan.voxels, device)
+    encoder = build_encoder(network, device)
     view = plan.batch(TEST, 0, device).take(slice(1))
     view = view._replace(values=view.values.clone())
     series = Series(view.values, view.runs, None, view.usable)[0]

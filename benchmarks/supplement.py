@@ -82,7 +82,7 @@ def pretrain_published(scratch: Path, jobs: int) -> pd.DataFrame:
 def shipped_separation() -> pd.DataFrame:
     """The realistic generator's rows, before and after OCL_zero."""
     plan = Plan(NetworkSettings(), PretrainingSettings(validation_batches=24))
-    encoders = {"input": None, "after": build_encoder(plan.network, 1, "cpu")}
+    encoders = {"input": None, "after": build_encoder(plan.network, "cpu")}
     return pd.DataFrame({name: separation(one, plan, "cpu") for name, one in encoders.items()}).T
 
 

@@ -1,15 +1,15 @@
 """The method: arrays in, arrays out.
 
-A participant is standardised and factored (`standardise`, `factor`), brought into the group's frame
-(`anchor`), encoded (`network`) and classified (`classifier`, `doubt`). `fitting` makes a `model` of these.
+A `model` is an aligner (`alignment`), an `encoder` and a decoder (`decoding`). A preset picks one of each,
+and `constants` holds the tuning.
 """
 
-from ocl_cli.method.decoding.confidence import planned_evidence
 from ocl_cli.method.decoding.suggestions import suggest
 from ocl_cli.method.devices import resolve_device
-from ocl_cli.method.fitting import check_training, fit, fit_by_site, refit_classifier
+from ocl_cli.method.fitting import fit, fit_by_site, refit_classifier
 from ocl_cli.method.merging import merge
 from ocl_cli.method.model import Decoding, Model
+from ocl_cli.method.planning import check_training, planned_evidence
 from ocl_cli.method.preprocessing.voxels import rank_voxels
 from ocl_cli.method.storage import load_model, save_model
 

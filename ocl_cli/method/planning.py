@@ -1,58 +1,96 @@
 """What can be said of a fit from headers and tables alone."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.limits import check_classes
-from ocl_cli.method.encoder import build_encoder
-from ocl_cli.method.model import KINDS, Model
+from ocl_cli.method.encoder import check_start
+from ocl_cli.method.model import Model
+from ocl_cli.method.outline import KINDS, Outline
+from ocl_cli.method.preprocessing.voxels import check_selectable, common_space, common_voxels
+from ocl_cli.method.presets import PRESETS
+from ocl_cli.participant import Labelled
+from ocl_cli.settings import remedies
+from ocl_cli.settings.base import flag
 from ocl_cli.settings.method import MethodSettings
 
-
-@dataclass(frozen=True)
-class Outline:
-    """A participant before any voxel is read."""
-
-    name: str
-    kind: str
-    samples: int
-    voxels: int
-    space: str | None
-    has_shared: bool
-    classes: Collection[str]
-    site: str | None
+__all__ = [
+    "Outline",
+    "check_model",
+    "check_plan",
+    "check_training",
+    "has_linear_map",
+    "planned_evidence",
+    "uses_calibration",
+]
 
 
 def uses_calibration(settings: MethodSettings) -> bool:
     """Whether a new participant's labels shape their embedding."""
-    return settings.preset != "paper"
+    return PRESETS[settings.preset].aligner.uses_calibration
 
 
 def has_linear_map(settings: MethodSettings) -> bool:
-    """Whether a linear map from voxels precedes the encoder."""
-    return settings.preset != "paper"
+    """Whether a linear map from voxels to class evidence precedes the encoder."""
+    return PRESETS[settings.preset].aligner.has_class_columns
+
+
+def planned_evidence(
+    preset: str, *, runs: int, common_space: bool, shared_stimulus: bool, calibrated: bool
+) -> tuple[str, ...]:
+    """The evidence that a held-out participant's design offers, before any data are read."""
+    offered = {
+        "labels": calibrated and runs > 1,
+        "geometry": runs > 1,
+        "common space": common_space,
+        "shared stimulus": shared_stimulus,
+    }
+    return tuple(name for name in PRESETS[preset].aligner.can_use if offered[name])
 
 
 def check_plan(settings: MethodSettings, people: Sequence[Outline]) -> None:
     """Raise what fitting a model on these people would."""
+    if not people:
+        raise DataError("There is no participant to train on. Give at least two who have labels.")
     if len(kinds := sorted({KINDS[one.kind] for one in people})) > 1:
-        raise DataError(f"The participants mix {' and '.join(kinds)}. Select one kind with --input.")
-    check_classes(len({name for one in people for name in one.classes}))
-    if settings.keep_voxels is not None and any(one.space is None for one in people):
-        raise UsageError("--keep-voxels needs a common space.")
-    shape = build_encoder(settings, min(one.voxels for one in people), "cpu").architecture
-    if shape.kind == "paper" and (fewest := min(one.samples for one in people)) < shape.dimensions:
+        raise DataError(f"The participants mix {' and '.join(kinds)}. {remedies.ONE_KIND}")
+    without = [f"sub-{one.name}" for one in people if not one.has_shared]
+    if 0 < len(without) < len(people):
         raise DataError(
-            f"The published encoder keeps {shape.dimensions} dimensions, but a participant has only {fewest} "
-            f"usable samples.\nLower --dimensions to at most {fewest}."
+            f"The shared task is missing for {', '.join(without)}.\n{remedies.SHARED_TASK_FOR_ALL}"
         )
+    classes, aligner = {name for one in people for name in one.classes}, PRESETS[settings.preset].aligner
+    check_classes(len(classes))
+    if len(classes) == 1:
+        raise DataError(
+            f"The training participants show a single class, {min(classes)!r}, and decoding needs two.\n"
+            + remedies.TWO_CLASSES
+        )
+    if not classes and (without or "shared stimulus" not in aligner.can_use or not settings.components):
+        raise DataError(
+            "No training participant has labels, so there is nothing to align them by.\n"
+            + remedies.LABELS_OR_STIMULUS
+        )
+    if settings.keep_voxels is not None:
+        check_selectable(people)
+    if settings.encoder != "ocl" and not aligner.has_class_columns:
+        raise UsageError(
+            f"{flag('encoder')} {settings.encoder} follows the anchor, which {flag('preset')} "
+            f"{settings.preset} does not have."
+        )
+    fitted = [one for one in people if one.classes] or people
+    voxels = min(settings.keep_voxels or one.voxels for one in fitted)
+    check_start(settings, voxels, min(one.samples for one in fitted))
+
+
+def check_training(training: Sequence[Labelled], settings: MethodSettings) -> None:
+    """Refuse what cannot be fitted, before any work is done."""
+    check_plan(settings, [Outline.of(one.participant, one.labels) for one in training])
+    participants = [one.participant for one in training]
+    if common_space(participants) is not None:
+        common_voxels(participants)
 
 
 def check_model(model: Model, person: Outline) -> None:
     """Raise what decoding this person would."""
-    if person.kind != model.kind:
-        raise DataError(
-            f"The model was trained on {KINDS[model.kind]}, but sub-{person.name} has {KINDS[person.kind]}.\n"
-            "Give the --input and --samples that the model was trained with, or fit a new model."
-        )
+    model.check_outline(person)

@@ -41,3 +41,8 @@ class States:
         """(T, k), with zero rows for samples that are unusable or in no state."""
         indices = np.where(one.participant.usable, self.indices(one.labels), -1)
         return torch.as_tensor(indices[:, None] == np.arange(len(self)), device=device).float()
+
+    def places(self, among: "States", device: str) -> Tensor:
+        """(all states, k) one where a state `among` those is one of these."""
+        same = np.array(among.names, dtype=object)[:, None] == np.array(self.names, dtype=object)
+        return torch.as_tensor(same, dtype=torch.float32, device=device)

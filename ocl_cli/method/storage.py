@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,16 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from ocl_cli.atomic import atomic_path, write_json
-from ocl_cli.errors import DataError, MissingInputError
-from ocl_cli.method import encoder as network
+from ocl_cli.errors import DataError, MissingInputError, UsageError
+from ocl_cli.method.encoder import load_encoder, save_encoder
 from ocl_cli.method.encoder.storage import DESCRIPTION_FILE as ENCODER_FILE
-from ocl_cli.method.model import Model
+from ocl_cli.method.migration import from_format_1
+from ocl_cli.method.model import Model, checksum
+from ocl_cli.method.presets import PRESETS
 from ocl_cli.method.records import flatten, restore
+from ocl_cli.settings import remedies
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION_FILE = "model.json"
 TENSOR_FILE = "model.safetensors"
 
@@ -25,31 +29,19 @@ def save_model(model: Model, folder: Path, provenance: Mapping[str, Any] | None 
     """Write a model into an existing folder. The description comes last and vouches for the rest."""
     tensors: dict[str, Tensor] = {}
     stored = flatten(model, tensors)
-    network.save_encoder(model.encoder, folder)
+    save_encoder(model.encoder, folder)
     with atomic_path(folder / TENSOR_FILE) as temporary:
         temporary.write_bytes(save(tensors))
-    header = {"format_version": FORMAT_VERSION, "digest": model.digest}
+    header = {"format_version": FORMAT_VERSION, "digest": model.digest, "checksum": checksum(stored, {})}
     write_json(folder / DESCRIPTION_FILE, header | {"model": stored, "provenance": dict(provenance or {})})
 
 
 def load_model(folder: Path, device: str = "cpu") -> Model:
-    """Read a model folder, whichever device wrote it."""
-    path = folder / DESCRIPTION_FILE
-    if (folder / ENCODER_FILE).exists() and not path.exists():
-        raise DataError(
-            f"{folder} holds only an encoder, with no classifier. Give it to --init, not --model."
-        )
+    """Read a model folder, whichever device or release wrote it."""
+    if (folder / ENCODER_FILE).exists() and not (folder / DESCRIPTION_FILE).exists():
+        raise DataError(f"{folder} holds only an encoder, with no classifier. {remedies.ENCODER_FOLDER}")
     try:
-        description = json.loads(path.read_bytes())
-        if (version := description["format_version"]) != FORMAT_VERSION:
-            raise DataError(
-                f"{path} has format version {version}, which this release cannot read. Upgrade ocl."
-            )
-        tensors = load((folder / TENSOR_FILE).read_bytes())
-        others = {"encoder": network.load_encoder(folder, device), "provenance": description["provenance"]}
-        model: Model = restore(Model, description["model"], tensors, device, **others)
-        if model.digest != description["digest"]:
-            raise ValueError("the contents do not match their checksum")
+        return _read(folder, device)
     except OSError as error:
         raise MissingInputError(
             f"Cannot read {error.filename}: {error.strerror}.\n"
@@ -57,9 +49,32 @@ def load_model(folder: Path, device: str = "cpu") -> Model:
         ) from error
     except DataError:
         raise
-    except (AttributeError, KeyError, TypeError, ValueError, SafetensorError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError, UsageError, SafetensorError) as error:
         raise DataError(
             f"The model in {folder} is damaged, or ocl did not write it ({error}).\n"
             "Copy the whole folder again, or fit a new model."
         ) from error
+
+
+def _read(folder: Path, device: str) -> Model:
+    description = json.loads((folder / DESCRIPTION_FILE).read_bytes())
+    if (version := description["format_version"]) not in (1, FORMAT_VERSION):
+        raise DataError(
+            f"{folder / DESCRIPTION_FILE} has format version {version}, which this release cannot read. "
+            "Upgrade ocl."
+        )
+    tensors, encoder = load((folder / TENSOR_FILE).read_bytes()), load_encoder(folder, device)
+    stored, provenance = description["model"], description["provenance"]
+    if not isinstance(provenance, dict):
+        raise ValueError("its record of whose labels it saw is missing")
+    if version == 1:
+        stored = from_format_1(description, tensors, encoder)
+    elif checksum(stored, {}) != description["checksum"]:
+        raise ValueError("the contents do not match their checksum")
+    kinds = PRESETS[stored["settings"]["preset"]]._asdict()
+    model: Model = restore(Model, stored, tensors, device, kinds, encoder=encoder, provenance=provenance)
+    if version == 1:
+        return replace(model, aliases={model.digest: description["digest"]})
+    if model.digest != description["digest"]:
+        raise ValueError("the contents do not match their checksum")
     return model

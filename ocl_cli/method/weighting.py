@@ -10,14 +10,21 @@ from torch import Tensor
 
 from ocl_cli.participant import Array
 
-PRIOR_SPREAD = 5.0
-"""The prior SD of the weight of a score with unit spread. It keeps weights finite where nothing errs."""
 
+def fit_weights(
+    scores: Sequence[Tensor], truth: Tensor, prior: float, offsets: Tensor | None = None
+) -> list[float]:
+    """Multinomial logistic regression with one non-negative weight for each score.
 
-def fit_weights(scores: Sequence[Tensor], truth: Tensor, offsets: Tensor | None = None) -> list[float]:
-    """Weights w >= 0 under which softmax(offsets + sum of w * score) is likeliest to give `truth`.
+    It maximises  sum(log softmax(offsets + sum_s w_s score_s)[truth]) - |w|^2 / (2 prior^2)  by L-BFGS, with
+    each score at unit spread.
 
-    Each score is (N, k), `truth` is (N,) column numbers and `offsets` is (k,).
+    Parameters
+    ----------
+    scores : each (N, k).
+    truth : (N,) column numbers.
+    prior : the weights' prior SD.
+    offsets : (k,) fixed log-odds.
     """
     if not scores or not len(truth):
         return [0.0] * len(scores)
@@ -30,8 +37,8 @@ def fit_weights(scores: Sequence[Tensor], truth: Tensor, offsets: Tensor | None 
 
     def cost(weights: Array) -> tuple[float, Array]:
         logarithms = log_softmax(np.einsum("s,snk->nk", weights, stacked) + base, axis=1)
-        value = weights @ weights / (2 * PRIOR_SPREAD**2) - (wanted * logarithms).sum()
-        return value, weights / PRIOR_SPREAD**2 + np.einsum("snk,nk->s", stacked, np.exp(logarithms) - wanted)
+        value = weights @ weights / (2 * prior**2) - (wanted * logarithms).sum()
+        return value, weights / prior**2 + np.einsum("snk,nk->s", stacked, np.exp(logarithms) - wanted)
 
     best = minimize(cost, np.zeros(len(scores)), jac=True, bounds=[(0, None)] * len(scores), tol=1e-10).x
     return [float(weight) for weight in best / spreads]

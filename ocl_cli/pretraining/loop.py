@@ -41,7 +41,7 @@ class Pretraining:
 
     def __init__(self, plan: Plan, processes: Processes) -> None:
         self.plan, self.processes = plan, processes
-        self.start = build_encoder(plan.start_settings(), plan.voxels, processes.device)
+        self.start = build_encoder(plan.start_settings(), processes.device)
         with enough_memory("loading the encoder"):
             self.learner, self.best = Learner(self.start), copy.deepcopy(self.start)
         self.iteration = 0

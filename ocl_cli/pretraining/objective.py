@@ -35,6 +35,8 @@ def pretraining_loss(online: Encoder, target: Encoder, views: Views, plan: Plan,
         steady = own if target is online else embed(target, views, bfloat16)
     partners = (part.unflatten(0, (-1, plan.data.views)).roll(1, dims=1).flatten(0, 1) for part in steady)
     others = Embedded(*(part[:, ::CONTRAST_STRIDE] for part in partners))
-    contrast = contrastive_loss(Embedded(*(part[:, ::CONTRAST_STRIDE] for part in own)), plan.network, others)
+    contrast = contrastive_loss(
+        Embedded(*(part[:, ::CONTRAST_STRIDE] for part in own)).unit(), plan.network, others.unit()
+    )
     # Unusable rows count here, so that the encoder learns to fill them in.
     return naming_loss(own.vectors, views.labels, views.class_counts) + CONTRAST_WEIGHT * contrast

@@ -24,7 +24,7 @@ def test_a_merged_model_is_as_good_as_a_pooled_one(labelled, design, tmp_path):
     save_model(merge([fit(people[:3], QUICK), fit(people[3:6], QUICK)]), tmp_path)
     merged = load_model(tmp_path)
     assert merged.seen == pooled.seen and merged.dimensions == pooled.dimensions
-    torch.testing.assert_close(merged.anchor.geometry.counts, pooled.anchor.geometry.counts)
+    torch.testing.assert_close(merged.aligner.geometry.counts, pooled.aligner.geometry.counts)
     assert accuracy(merged, people[6:]) > max(accuracy(pooled, people[6:]) - 0.03, 0.8)
 
 

@@ -2,11 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.method import check_training, fit, rank_voxels, resolve_device, suggest
-from ocl_cli.method.fitting import COLLAPSE, MOST_REHEARSED
-from ocl_cli.participant import UNKNOWN, Labelled, unknown_labels
+from ocl_cli.method.constants import Constants
+from ocl_cli.method.fitting import COLLAPSE
+from ocl_cli.participant import UNKNOWN, Labelled, Participant, unknown_labels
 from ocl_cli.settings.method import MethodSettings
 
 QUICK = MethodSettings(iterations=0, restarts=30)
@@ -52,7 +54,7 @@ def test_a_factor_that_outweighs_the_classes_is_ignored(labelled):
             replace(one, participant=replace(one.participant, samples=(samples + speed).astype("f4")))
         )
     model, new = split(people, 6)
-    assert model.anchor.nuisance == 1 and np.mean([accuracy(model, one) for one in new]) > 0.8
+    assert model.aligner.dropped_components == 1 and np.mean([accuracy(model, one) for one in new]) > 0.8
 
 
 def test_neither_row_nor_voxel_order_matters(native):
@@ -147,13 +149,13 @@ def test_noise_in_a_shared_order_scores_chance(labelled, design):
 
 def test_noise_scores_chance_with_a_calibration_run_too(labelled):
     model, new = split(labelled(data="bold", participants=16, classes=4, trials=3, signal=0, order="shared"))
-    assert model.anchor.calibrated_own_weight
+    assert model.aligner.evidence["labels"].own_weight
     assert np.mean([accuracy(model, one, one.participant.runs == 0) for one in new]) < 0.33
 
 
 def test_a_collapse_is_named(labelled):
     model, (one,) = split(labelled(participants=3, runs=1, signal=0), 2)
-    assert model.classifier is None and COLLAPSE in model.decode(one.participant).notes
+    assert model.decoder.classifier is None and COLLAPSE in model.decode(one.participant).notes
 
 
 def test_a_class_that_the_calibration_run_lacks_is_not_forced(native):
@@ -178,9 +180,64 @@ def test_one_training_participant_gives_a_doubtful_model(labelled):
     assert accuracy(model, new[0]) > 0.8 and model.decode(new[0].participant).confidence.max() <= 0.5
 
 
-def test_everybody_shapes_the_anchor_but_few_are_rehearsed(labelled):
-    anchor = fit(labelled(participants=MOST_REHEARSED + 3), QUICK).anchor
-    assert anchor.tried == MOST_REHEARSED and anchor.geometry.counts.min() == MOST_REHEARSED + 3
+def test_everybody_shapes_the_anchor_but_few_are_cross_fitted(labelled):
+    anchor = fit(labelled(participants=6), QUICK, constants=Constants(most_cross_fitted=3)).aligner
+    assert anchor.tried == 3 and anchor.geometry.counts.min() == 6
+
+
+def test_everybody_shapes_the_shared_time_courses(labelled):
+    people = labelled(participants=5, data="bold", film=60, runs=1)
+    few, everybody = (fit(people, QUICK, constants=Constants(most_cross_fitted=count)) for count in (2, 5))
+    courses = [model.aligner.evidence["shared stimulus"].courses for model in (few, everybody)]
+    np.testing.assert_array_equal(*courses)
+
+
+def test_several_threads_give_the_same_bytes(labelled):
+    *training, new = labelled(data="bold", voxels=400, trials=6, runs=2)
+    torch.set_num_threads(4)
+    try:
+        models = [
+            fit([replace(one, participant=replace(one.participant)) for one in training], QUICK) for _ in "ab"
+        ]
+        embeddings = [model.decode(new.participant).embedding for model in models]
+    finally:
+        torch.set_num_threads(1)
+    assert models[0].digest == models[1].digest
+    np.testing.assert_array_equal(*embeddings)
+
+
+@pytest.mark.parametrize("design", [{"signal": 0.4}, {"classes": 2}, {"signal": 0.3, "anatomy": "common"}])
+def test_the_probabilities_peak_at_the_predicted_class(labelled, design):
+    model, new = split(labelled(participants=8, **{"classes": 5} | design))
+    for decoding in (model.decode(one.participant) for one in new):
+        assert list(np.array(model.classes)[decoding.probabilities.argmax(1)]) == list(decoding.predicted)
+        np.testing.assert_allclose(decoding.probabilities.sum(1), 1)
+
+
+def test_two_classes_of_white_noise_in_a_common_space_score_chance():
+    random, labels, runs = np.random.default_rng(40), np.array(["A", "B"] * 20, object), np.arange(40) // 10
+    samples = random.standard_normal((24, 40, 100), "f4")
+    people = [
+        Labelled(Participant(str(index), own, runs, runs >= 0, np.arange(100), space="MNI"), labels)
+        for index, own in enumerate(samples)
+    ]
+    scores = [accuracy(fit(people[start : start + 4], QUICK), people[start - 1]) for start in range(21)]
+    assert abs(np.mean(scores) - 0.5) < 0.07
+
+
+def test_advice_leaves_out_what_the_data_have(labelled):
+    model, new = split(labelled(participants=6, classes=2, anatomy="common", signal=0))
+    notes = " ".join(note for one in new for note in model.decode(one.participant).notes)
+    assert "--calibration-run" in notes and "common space" not in notes
+
+
+def test_a_fitted_alignment_applies_to_further_runs_without_looking_at_them(labelled):
+    model, (one,) = split(labelled(participants=5, runs=5, signal=2))
+    early, late = one.take(one.participant.runs < 3), one.take(one.participant.runs >= 3)
+    alignment, last = model.align(early.participant, early.labels), late.participant.runs == 4
+    together = alignment.transform(late.participant)
+    assert (np.array(model.classes)[together.argmax(1)] == late.labels).mean() > 0.8
+    np.testing.assert_allclose(alignment.transform(late.participant.take(last)), together[last], atol=1e-3)
 
 
 def test_a_film_without_labels_aligns_other_samples(labelled):
@@ -236,6 +293,17 @@ def test_a_model_refuses_data_that_it_does_not_fit(labelled, change, message):
 def test_training_needs_two_classes(labelled):
     with pytest.raises(DataError, match="single class"):
         fit(labelled(classes=1), QUICK)
+
+
+def test_a_fixed_encoder_needs_class_evidence(labelled):
+    with pytest.raises(UsageError, match="anchor"):
+        check_training(labelled(), MethodSettings(preset="paper", encoder="smoothing"))
+
+
+@pytest.mark.parametrize(("design", "message"), [({"runs": 2}, "only 12 usable"), ({"voxels": 10}, "voxels")])
+def test_the_published_encoder_needs_rank_d(labelled, design, message):
+    with pytest.raises(DataError, match=f"(?s){message}.*--dimensions"):
+        check_training(labelled(**design), MethodSettings(preset="paper"))
 
 
 def test_a_missing_gpu_is_an_error(monkeypatch):

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +72,33 @@ def test_changed_contents_and_later_formats_are_refused(copied):
     (copied / "model.json").write_text(json.dumps(description))
     with pytest.raises(DataError, match="checksum"):
         load_model(copied)
-    (copied / "model.json").write_text(json.dumps(description | {"format_version": 2}))
+    (copied / "model.json").write_text(json.dumps(description | {"format_version": 3}))
     with pytest.raises(DataError, match="Upgrade"):
+        load_model(copied)
+
+
+@pytest.mark.parametrize(
+    ("part", "name", "value"),
+    [("settings", "alpha", 1.0), ("settings", "proportions", "free"), ("constants", "own_share", 0.0)],
+)
+def test_an_edited_setting_is_refused(part, name, value, tmp_path):
+    save_model(load_model(STORED), tmp_path)
+    description = json.loads((tmp_path / "model.json").read_text())
+    description["model"][part][name] = value
+    (tmp_path / "model.json").write_text(json.dumps(description))
+    with pytest.raises(DataError, match="checksum"):
+        load_model(tmp_path)
+
+
+def test_other_whitening_is_another_model():
+    model = load_model(STORED)
+    assert replace(model, settings=replace(model.settings, alpha=1)).digest != model.digest
+    assert replace(model, settings=replace(model.settings, restarts=3)).digest == model.digest
+
+
+@pytest.mark.parametrize("provenance", [None, [], {"settings": {"alpha": 0.5}}])
+def test_format_1_is_refused_where_its_record_is_missing_or_contradicts_it(copied, provenance):
+    description = json.loads((copied / "model.json").read_text())
+    (copied / "model.json").write_text(json.dumps(description | {"provenance": provenance}))
+    with pytest.raises(DataError, match="damaged"):
         load_model(copied)

@@ -65,7 +65,7 @@ def test_it_learns_and_writes_a_start(finished):
     assert losses["validation_loss"].iloc[-1] < losses["validation_loss"].iloc[0]
     assert pd.read_table(folder / "separation.tsv").dropna()["stage"].tolist() == ["input", "before", "after"]
     assert "--random-seed 0" in json.loads((folder / "encoder.json").read_text())["provenance"]["command"]
-    assert build_encoder(NetworkSettings(preset=preset, init=str(folder)), 99, "cpu").pretrained
+    assert build_encoder(NetworkSettings(preset=preset, init=str(folder)), "cpu").pretrained
 
 
 def test_resuming_after_sigterm_is_exact(finished, tmp_path):

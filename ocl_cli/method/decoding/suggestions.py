@@ -21,14 +21,16 @@ def suggest(
     come the rows that lie between two clusters. A caller who has decoded the participant passes that on.
     """
     decoding = decoding or model.decode(participant, known)
-    membership = softmax(model.sharpness * model.class_scores(decoding.embedding), axis=1)
+    membership = model.decoder.probabilities(decoding.embedding, model.setup)
     clusters, (second, first) = membership.argmax(1), np.sort(membership, axis=1)[:, -2:].T
     typicality = (1 - entr(membership).sum(1) / np.log(len(model.classes))).clip(0)
     cluster_doubt = entr(decoding.naming).sum(1) * membership[participant.usable].sum(0)
     worth = participant.usable.astype(float)
-    if model.anchor is not None and model.states.background:
+    if model.has_class_columns and model.states.background:
         # A label is worth little where the sample is probably rest.
-        worth *= 1 - softmax(model.sharpness * decoding.embedding[:, : len(model.states)], axis=1)[:, -1]
+        worth *= (
+            1 - softmax(model.decoder.sharpness * decoding.embedding[:, : len(model.states)], axis=1)[:, -1]
+        )
 
     available = participant.usable.copy() if known is None else participant.usable & (known == UNKNOWN)
     rows, gains = [], []

@@ -11,17 +11,16 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import NuSVC
 from torch import Tensor
 
+from ocl_cli.method.constants import Constants
 from ocl_cli.participant import Array
 from ocl_cli.settings.method import MethodSettings
 
 logger = logging.getLogger(__name__)
 
-MOST_SAMPLES = 2400
-"""A kernel SVM's time grows faster than its samples, so it gets an even selection of about so many."""
-LEAST_PER_CLASS, MOST_PER_CLASS = 40, 160
-NU_PER_ERROR = 3.5
 ROWS_AT_A_TIME = 1000
+"""Bounds the memory of the kernel while predicting."""
 SOLVER_STEPS_PER_ROW = 20
+"""Bounds the solver, which would never end on rows that cannot be told apart."""
 
 
 @dataclass(frozen=True)
@@ -70,15 +69,70 @@ def feasible_nu(class_counts: Sequence[int] | Array, nu: float) -> float:
     return float(min(nu, 0.9 * 2 * min(counts) / (min(counts) + max(counts))))
 
 
-def fit_classifier(embedding: Array, classes: Array, settings: MethodSettings) -> Classifier | None:
-    """Fit on rows (N, d) with class numbers (N,). None means that the embeddings have collapsed."""
-    embedding = embedding.astype(float)
-    if not embedding.std(0).sum() > 1e-6 * np.abs(embedding).mean():
+def fit_classifier(
+    rows: Array, classes: Array, settings: MethodSettings, constants: Constants
+) -> Classifier | None:
+    """Fit a nu-SVM (Schoelkopf and others 2000) on an even selection of each class's rows.
+
+    Parameters
+    ----------
+    rows : (N, d)
+    classes : (N,) class numbers.
+    settings : give nu and the kernel. nu is lowered where the class sizes make it infeasible.
+
+    Returns
+    -------
+    The SVM, or None if the rows have collapsed.
+    """
+    quota = _quota(classes, constants)
+    parts = [_evenly(rows[classes == label], quota) for label in range(classes.max() + 1)]
+    return None if _collapsed(rows) else _solve(*_stacked(parts), settings.nu, settings)
+
+
+def fit_on_evidence(
+    rows: Array, classes: Array, settings: MethodSettings, constants: Constants
+) -> Classifier | None:
+    """As `fit_classifier`, for rows (N, k) whose column c is a score for class c.
+
+    Such a row stays valid when its columns and its label are renamed together. Renamed copies fill at least
+    half of each class's quota, which keeps a few rows from bending the boundaries. nu bounds the share of
+    rows inside the margin, so it is raised until the most confusable classes have one.
+    """
+    if _collapsed(rows):
         return None
-    random = np.random.default_rng(settings.random_seed)
-    by_class = settings.preset == "anchored"
-    embedding, classes = _training_set(embedding, classes, by_class, random)
-    nu = max(settings.nu, _least_nu(embedding, classes)) if by_class else settings.nu
+    random, parts = np.random.default_rng(settings.random_seed), []
+    count, quota = classes.max() + 1, min(_quota(classes, constants), constants.most_per_class)
+    for label in range(count):
+        own = _evenly(rows[classes == label], quota // 2)
+        sources = random.integers(len(classes), size=quota - len(own))
+        ranks = random.random((len(sources), count))
+        ranks[np.arange(len(sources)), classes[sources]] = -1
+        columns = np.roll(ranks.argsort(1), label, axis=1)
+        parts.append(np.concatenate([own, np.take_along_axis(rows[sources], columns, 1)]))
+    errors = np.stack([(part > part[:, label, None]).mean(0) for label, part in enumerate(parts)])
+    least = constants.nu_per_error * float((errors + errors.T).max()) / 2
+    return _solve(*_stacked(parts), max(settings.nu, least), settings)
+
+
+def _collapsed(rows: Array) -> bool:
+    return not rows.std(0, dtype=float).sum() > 1e-6 * np.abs(rows).mean()
+
+
+def _quota(classes: Array, constants: Constants) -> int:
+    return max(constants.svm_rows // (classes.max() + 1), constants.least_per_class)
+
+
+def _evenly(rows: Array, most: int) -> Array:
+    return rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).round().astype(int)]
+
+
+def _stacked(parts: Sequence[Array]) -> tuple[Array, Array]:
+    return np.concatenate(parts).astype(float), np.repeat(
+        np.arange(len(parts)), [len(rows) for rows in parts]
+    )
+
+
+def _solve(embedding: Array, classes: Array, nu: float, settings: MethodSettings) -> Classifier | None:
     nu = feasible_nu(np.bincount(classes), nu)
     if nu < settings.nu:
         logger.info("The class sizes do not allow nu = %g; using %.3g.", settings.nu, nu)
@@ -102,41 +156,3 @@ def fit_classifier(embedding: Array, classes: Array, settings: MethodSettings) -
         intercepts=sign * svm.intercept_,
         gamma=None if linear else float(settings.kernel_scale / spread**2),
     )
-
-
-def _least_nu(scores: Array, classes: Array) -> float:
-    """A nu that leaves a margin between the most confusable classes, given a score for each class.
-
-    nu bounds the share of rows inside the margin. Below twice the share of errors the margin vanishes, and
-    the SVM's boundary becomes arbitrary.
-    """
-    beaten = scores > scores[np.arange(len(scores)), classes, None]
-    errors = np.stack([beaten[classes == label].mean(0) for label in range(scores.shape[1])])
-    return float(NU_PER_ERROR * (errors + errors.T).max() / 2)
-
-
-def _training_set(
-    embedding: Array, classes: Array, by_class: bool, random: np.random.Generator
-) -> tuple[Array, Array]:
-    """At most a quota of rows per class, evenly spaced.
-
-    If `by_class`, column c is a score for class c, and a row stays valid when its columns and its label are
-    renamed together. Such copies fill the quota, and keep a few rows from bending the boundaries.
-    """
-    count = classes.max() + 1
-    quota = max(MOST_SAMPLES // count, LEAST_PER_CLASS)
-    if by_class:
-        quota = min(quota, MOST_PER_CLASS)
-    parts = []
-    for label in range(count):
-        rows = embedding[classes == label]
-        most = quota // 2 if by_class else quota
-        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).round().astype(int)]
-        if by_class:
-            sources = random.integers(len(classes), size=quota - len(rows))
-            ranks = random.random((len(sources), count))
-            ranks[np.arange(len(sources)), classes[sources]] = -1
-            columns = np.roll(ranks.argsort(1), label, axis=1)
-            rows = np.concatenate([rows, np.take_along_axis(embedding[sources], columns, 1)])
-        parts.append(rows)
-    return np.concatenate(parts), np.repeat(np.arange(count), [len(rows) for rows in parts])

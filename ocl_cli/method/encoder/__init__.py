@@ -1,11 +1,12 @@
 """The neural encoders, their loss and their training.
 
-`qr`, `signature`, `positions` and `transformer` are the four parts of an OCL layer. `paper` joins them as
+`layers` holds the four parts of an OCL layer. `paper` joins them as
 published, and `anchored` so that they work on the anchor's coordinates.
 """
 
 from ocl_cli.method.encoder.base import Encoder, encode
-from ocl_cli.method.encoder.building import average_encoders, build_encoder
+from ocl_cli.method.encoder.building import average_encoders, build_encoder, check_start
+from ocl_cli.method.encoder.fixed import smooth
 from ocl_cli.method.encoder.lags import attention_by_lag
 from ocl_cli.method.encoder.series import Series
 from ocl_cli.method.encoder.storage import encoder_state, load_encoder, restore_encoder, save_encoder
@@ -18,10 +19,12 @@ __all__ = [
     "attention_by_lag",
     "average_encoders",
     "build_encoder",
+    "check_start",
     "encode",
     "encoder_state",
     "load_encoder",
     "restore_encoder",
     "save_encoder",
+    "smooth",
     "train_encoder",
 ]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ocl_cli.errors import UsageError
+from ocl_cli.settings.base import flag
 from ocl_cli.settings.network import NetworkSettings
 
 SIZES = {
@@ -40,7 +41,7 @@ class Architecture:
         multiple = 2 * self.heads if self.kind == "anchored" else self.heads
         if self.token_width % multiple:
             raise UsageError(
-                f"--heads {self.heads} does not fit --dimensions {self.dimensions}.\n"
+                f"{flag('heads')} {self.heads} does not fit {flag('dimensions')} {self.dimensions}.\n"
                 "Choose dimensions that are a multiple of the heads."
             )
 

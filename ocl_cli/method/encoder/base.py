@@ -33,6 +33,13 @@ class Encoder(nn.Module):
         """Where the encoder computes, even if it has no weights."""
         return self.get_buffer("_placement").device
 
+    def output_names(self, inputs: Sequence[str]) -> Sequence[str]:
+        """The names of the embedding's columns, given those of the input's."""
+        return inputs
+
+    def check_input(self, columns: int, training_samples: int | None = None) -> None:
+        """Refuse a participant with too few voxels, or too few usable samples to train on."""
+
     def note_design(self, training: Sequence[Series]) -> "Encoder":
         """The encoder for a study with these labelled series. This one is left as it is."""
         return self

@@ -2,17 +2,18 @@
 
 import copy
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
 
-from ocl_cli.errors import DataError, UsageError
+from ocl_cli.errors import DataError
 from ocl_cli.method.devices import enough_memory
 from ocl_cli.method.encoder.architecture import FREE_SETTINGS, SIZES, WEIGHT_SETTINGS, Architecture, given
 from ocl_cli.method.encoder.base import Encoder
 from ocl_cli.method.encoder.storage import digest, load_encoder, made_by_pretraining, new_encoder
+from ocl_cli.settings import remedies
 from ocl_cli.settings.base import flag
 from ocl_cli.settings.network import NetworkSettings
 
@@ -22,44 +23,39 @@ ZERO_FOLDER = Path(__file__).parent / "zero"
 """OCL_zero, as `ocl pretrain` wrote it."""
 
 
-def build_encoder(settings: NetworkSettings, width: int, device: str) -> Encoder:
-    """The encoder that fitting starts from, for inputs with `width` columns."""
-    if settings.preset == "paper" and settings.encoder != "ocl":
-        raise UsageError(
-            f"--encoder {settings.encoder} follows the anchor, which --preset paper does not have."
-        )
-    encoder = _pretrained(settings) or new_encoder(Architecture.from_settings(settings))
-    shape = encoder.architecture
-    if shape.kind == "paper" and width < shape.dimensions:
-        raise DataError(
-            f"The published encoder keeps {shape.dimensions} dimensions, but the data have {width} voxels.\n"
-            "Use a larger mask, or lower --dimensions."
-        )
+def check_start(settings: NetworkSettings, voxels: int, samples: int) -> None:
+    """Refuse a start that cannot be read, or that does not suit the smallest participant."""
+    _start(settings, lambda *message: None).check_input(voxels, samples)
+
+
+def build_encoder(settings: NetworkSettings, device: str) -> Encoder:
+    """The encoder that fitting starts from."""
+    encoder = _start(settings, logger.warning)
     encoder.start = digest(encoder.state_dict())
     with enough_memory("loading the encoder"):
         return encoder.to(device)
 
 
-def _pretrained(settings: NetworkSettings) -> Encoder | None:
-    """The start that `--init` names, or None for a random one."""
+def _start(settings: NetworkSettings, warn: Callable[..., None]) -> Encoder:
+    """The pretrained encoder that the settings name, or a random one."""
     if settings.encoder != "ocl" or settings.init == "random":
-        return None
+        return new_encoder(Architecture.from_settings(settings))
     shipped = settings.init == "zero"
     folder = ZERO_FOLDER if shipped else Path(settings.init).expanduser()
     stored = load_encoder(folder, "cpu")
     if not made_by_pretraining(folder):
-        logger.warning(
+        warn(
             "The encoder in %s was fitted to participants. Any of them who is scored now is not held out.",
             folder,
         )
     conflicts = _conflicts(stored.architecture, settings)
     if conflicts and shipped:
-        logger.warning(
+        warn(
             "The encoder starts at random: the shipped OCL_zero was made with %s. "
             "`ocl pretrain` makes a start for other settings.",
             conflicts[0],
         )
-        return None
+        return new_encoder(Architecture.from_settings(settings))
     if conflicts:
         raise DataError(
             f"The encoder in {settings.init} was made with {', '.join(conflicts)}.\n"
@@ -110,5 +106,5 @@ def _check_averageable(first: Encoder, other: Encoder) -> None:
     if differences or first.start != other.start:
         raise DataError(
             "The encoders were fitted from different starts, so their mean would be meaningless.\n"
-            "Give every site the same --init and --random-seed."
+            + remedies.SITES_START
         )

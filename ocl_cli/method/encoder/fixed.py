@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from ocl_cli.method.encoder.base import Encoder
+from ocl_cli.method.encoder.architecture import Architecture
+from ocl_cli.method.encoder.base import Encoder, encode
 from ocl_cli.method.encoder.layers.positions import Neighbourhood
 from ocl_cli.method.encoder.series import Series
 
@@ -29,3 +30,9 @@ class SmoothingEncoder(Encoder):
         logits = logits - 100 * ~around.keys(series.usable)[:, None]
         weights = logits.masked_fill(~around.mask[:, 0], -torch.inf).softmax(-1)
         return around.restore(weights @ around.keys(series.values.float()))
+
+
+def smooth(series: Series, seconds: float) -> Tensor:
+    """One participant's values (T, d), averaged within runs by a Gaussian of this SD."""
+    encoder = SmoothingEncoder(Architecture("smoothing", 0, 1, 0, smoothing_width=seconds))
+    return encode(encoder.to(series.values.device), series)

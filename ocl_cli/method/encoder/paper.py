@@ -1,11 +1,13 @@
 """The encoder as published. docs/paper.md lists what was chosen where the paper is silent."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from ocl_cli.errors import DataError
 from ocl_cli.method.encoder.architecture import Architecture
 from ocl_cli.method.encoder.base import Encoder
 from ocl_cli.method.encoder.graphs import Replayer
@@ -14,6 +16,7 @@ from ocl_cli.method.encoder.layers.qr import orthogonalise
 from ocl_cli.method.encoder.layers.signature import Hash, signature_network, upper_triangle
 from ocl_cli.method.encoder.layers.transformer import Attention, Recurrent, feed_forward
 from ocl_cli.method.encoder.series import Series
+from ocl_cli.settings import remedies
 
 WIDE = 128
 """From this d on, inference on a GPU runs the Transformer in half precision, and as a CUDA graph."""
@@ -28,6 +31,22 @@ class PaperEncoder(Encoder):
         super().__init__(architecture)
         self.layers = nn.ModuleList(PaperLayer(architecture, index) for index in range(architecture.layers))
         self._replayer = Replayer(capacity=2)
+
+    def output_names(self, inputs: Sequence[str]) -> Sequence[str]:
+        return [f"dimension_{index + 1:02d}" for index in range(self.architecture.dimensions)]
+
+    def check_input(self, columns: int, training_samples: int | None = None) -> None:
+        kept = self.architecture.dimensions
+        shortfalls = {
+            "the data have {} voxels": columns,
+            "a participant has only {} usable samples": training_samples,
+        }
+        for cause, count in shortfalls.items():
+            if count is not None and count < kept:
+                raise DataError(
+                    f"The published encoder keeps {kept} dimensions, but {cause.format(count)}.\n"
+                    + remedies.FEWER_DIMENSIONS.format(count)
+                )
 
     def forward(self, series: Series) -> Tensor:
         shape, usable = self.architecture, series.usable

@@ -6,7 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ocl_cli.method.devices import as_floats
+from ocl_cli.participant import Participant
+
 NO_LABEL = -1
+"""The label of a row whose state is unknown."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,14 @@ class Series:
     """(T,) False for rows that are embedded but must not influence any other."""
     labels: Tensor | None = None
     """(T,) class indices, or `NO_LABEL`."""
+
+    @classmethod
+    def of(cls, participant: Participant, values: Tensor) -> "Series":
+        """`values` (T, d) with the participant's runs and times."""
+        device, times = values.device, participant.times
+        runs = torch.tensor(participant.runs, dtype=torch.int64, device=device)
+        usable = torch.tensor(participant.usable, device=device)
+        return cls(values, runs, None if times is None else as_floats(times, device), usable)
 
     def __len__(self) -> int:
         return len(self.runs)

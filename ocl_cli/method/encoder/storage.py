@@ -19,6 +19,7 @@ from ocl_cli.method.encoder.architecture import Architecture
 from ocl_cli.method.encoder.base import Encoder
 from ocl_cli.method.encoder.fixed import IdentityEncoder, SmoothingEncoder
 from ocl_cli.method.encoder.paper import PaperEncoder
+from ocl_cli.settings import remedies
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "encoder.json"
@@ -80,7 +81,7 @@ def restore_encoder(description: Mapping[str, Any], tensors: Mapping[str, Tensor
 
 
 def save_encoder(encoder: Encoder, folder: Path, provenance: Mapping[str, Any] | None = None) -> None:
-    """Write the two files that make `folder` a start for `--init`."""
+    """Write the two files that make `folder` a start for fitting."""
     description, tensors = encoder_state(encoder)
     with atomic_path(folder / WEIGHTS_FILE) as temporary:
         temporary.write_bytes(save(tensors))
@@ -94,8 +95,7 @@ def load_encoder(folder: Path, device: str) -> Encoder:
         return restore_encoder(description, load((folder / WEIGHTS_FILE).read_bytes()), device)
     except OSError as error:
         raise MissingInputError(
-            f"Cannot read {error.filename}: {error.strerror}.\n"
-            "--init takes zero, random, or a folder that `ocl pretrain` has finished."
+            f"Cannot read {error.filename}: {error.strerror}.\n" + remedies.START
         ) from error
     except (ValueError, SafetensorError) as error:
         raise DataError(

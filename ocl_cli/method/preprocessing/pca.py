@@ -1,8 +1,4 @@
-"""Orthogonalisation: each participant is factored once, and then whitened to any degree.
-
-With X X' = U diag(lambda) U', the partly whitened data have the kernel (X X')^alpha. No V x V matrix is
-formed unless V is the smaller side.
-"""
+"""Each participant's principal components, found once and then whitened to any degree."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,78 +6,133 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from ocl_cli.method.constants import Constants
 from ocl_cli.method.preprocessing.standardise import Standardised, standardise
 from ocl_cli.participant import Array, Participant
 
-EXACT_RANK = 2000
-"""Beyond this many samples and voxels, only `SKETCH_RANK` components are found, by random projection."""
-SKETCH_RANK = 512
 PRECISE_RANK = 400
 """Up to this rank, summing the Gram matrix in double precision costs nothing worth saving."""
 FAINT = 1e-4
 """An eigenvalue below this share of the largest needs double precision. Smoothed images have many."""
 RANK_TOLERANCE = 1e-6
+"""An eigenvalue below this share of the largest is rounding error."""
 BAND_ROWS = 192
+"""The Gram matrix is summed in bands of this height, which skips most of its upper triangle."""
 
 
 @dataclass(frozen=True)
-class Factor:
-    """A participant's standardised data and their principal components."""
+class PrincipalComponents:
+    """A participant's standardised samples X, with X X' = U diag(eigenvalues) U'."""
 
     data: Standardised
     basis: Tensor
-    """(T, r) orthonormal columns U."""
-    spectrum: Tensor
-    """(r,) falling eigenvalues lambda."""
+    """(T, r) the orthonormal columns U."""
+    eigenvalues: Tensor
+    """(r,) falling."""
     tail_rank: int = 0
-    """How many components a sketch left out."""
+    """How many components a random projection left out."""
     tail_value: float = 1.0
     """Their mean eigenvalue."""
     _patterns: dict[int, Tensor] = field(default_factory=dict, repr=False)
 
     @cached_property
-    def regional_mean(self) -> Tensor:
+    def regional_sum(self) -> Tensor:
         """(T, 1) the sum over voxels."""
-        return self.data.times(torch.ones_like(self.data.voxel_scale)[:, None])
+        return self.data.matmat(torch.ones_like(self.data.voxel_scale)[:, None])
 
     def patterns(self, count: int) -> Tensor:
         """(V, count) the leading components over voxels, of unit length."""
         if count not in self._patterns:
-            self._patterns[count] = self.data.transposed_times(
-                (self.basis * self.spectrum.rsqrt())[:, :count]
-            )
+            self._patterns[count] = self.data.rmatmat((self.basis * self.eigenvalues.rsqrt())[:, :count])
         return self._patterns[count]
 
 
-def factor_of(participant: Participant, voxels: Array | None, device: str) -> Factor:
-    """The participant's factor on these voxels. The last one is kept, so folds and grid points share it."""
-    key = (device, None if voxels is None else hash(voxels.tobytes()))
-    if participant.derived.get("factor", (None,))[0] != key:
-        participant.derived["factor"] = key, factorise(standardise(participant, voxels, device))
-    return participant.derived["factor"][1]
+def principal_components(
+    participant: Participant, voxels: Array | None, device: str, constants: Constants
+) -> PrincipalComponents:
+    """Standardise and decompose a participant, or return the last result, which folds thus share.
+
+    The eigenvectors are those of the smaller Gram matrix, X X' or X' X. Where both are large, a random
+    projection finds the leading ones (Halko, Martinsson and Tropp 2011).
+
+    Parameters
+    ----------
+    participant : T samples of V voxels.
+    voxels : the grid indices to keep, or None for all.
+    device : where to compute.
+    constants : give `exact_rank` and `sketch_rank`.
+    """
+    key = (
+        device,
+        None if voxels is None else hash(voxels.tobytes()),
+        constants.exact_rank,
+        constants.sketch_rank,
+    )
+    if participant.derived.get("pca", (None,))[0] != key:
+        participant.derived["pca"] = key, _decompose(standardise(participant, voxels, device), constants)
+    return participant.derived["pca"][1]
 
 
-def factorise(data: Standardised) -> Factor:
-    """Find the components through the smaller Gram matrix, or through a sketch if both are large."""
+def _decompose(data: Standardised, constants: Constants) -> PrincipalComponents:
     samples, voxels = len(data.row_scale), int(data.voxel_scale.count_nonzero())
-    if min(samples, voxels) > EXACT_RANK:
-        return _sketch(data, voxels)
+    if min(samples, voxels) > constants.exact_rank:
+        return _sketch(data, voxels, constants.sketch_rank)
     if min(samples, voxels) > PRECISE_RANK:
         quick = _exact(data, voxels, torch.float32)
-        if quick.spectrum[-1] > FAINT * quick.spectrum[0]:
+        if quick.eigenvalues[-1] > FAINT * quick.eigenvalues[0]:
             return quick
     return _exact(data, voxels, torch.float64)
 
 
-def _exact(data: Standardised, voxels: int, precision: torch.dtype) -> Factor:
+def _exact(data: Standardised, voxels: int, precision: torch.dtype) -> PrincipalComponents:
     samples = len(data.row_scale)
     if voxels < samples:
-        return Factor(data, *principal(data.dense()[:, data.voxel_scale > 0].to(precision)))
+        return PrincipalComponents(data, *left_singular(data.dense()[:, data.voxel_scale > 0].to(precision)))
     gram = data.row_scale.new_zeros((samples, samples), dtype=precision)
     for block in data.blocks():
         _add_outer(gram, block.to(precision))
     vectors, values = _eigen(gram)
-    return Factor(data, vectors.float(), values.float())
+    return PrincipalComponents(data, vectors.float(), values.float())
+
+
+def _sketch(data: Standardised, voxels: int, rank: int) -> PrincipalComponents:
+    lengths = torch.stack([block.square_().sum(1) for block in data.blocks()]).sum(0)
+    # Rows meet the random probe in the order of their lengths, so that their stored order does not matter.
+    probe = _probe(len(lengths), rank, lengths.device)[lengths.argsort().argsort()]
+    span = torch.linalg.qr(data.matmat(data.rmatmat(probe))).Q
+    rotation, values = _eigen(_outer(data.rmatmat(span).T))
+    tail_rank = max(min(int(lengths.count_nonzero()) - len(data.averaging), voxels) - len(values), 0)
+    tail_value = max(float(lengths.sum() - values.sum()) / max(tail_rank, 1), 1e-3 * float(values[-1]))
+    return PrincipalComponents(data, span @ rotation, values, tail_rank, tail_value)
+
+
+def left_singular(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """The left singular vectors and squared singular values of a matrix, without its null space."""
+    if len(matrix) <= matrix.shape[1]:
+        vectors, values = _eigen(_outer(matrix))
+    else:
+        right, values = _eigen(_outer(matrix.T))
+        vectors = matrix @ (right * values.rsqrt())
+    return vectors.float(), values.float()
+
+
+def leading_vectors(matrix: Tensor, count: int, constants: Constants) -> Tensor:
+    """The first `count` left singular vectors, by subspace iteration where both sides are long."""
+    if min(matrix.shape) <= constants.exact_rank:
+        return left_singular(matrix)[0][:, :count]
+    span = _probe(len(matrix), max(constants.sketch_rank, count), matrix.device)
+    for _ in range(4):
+        span = torch.linalg.qr(matrix @ (matrix.T @ span)).Q
+    return span @ left_singular(span.T @ matrix)[0][:, :count]
+
+
+def with_fixed_signs(vectors: Tensor) -> Tensor:
+    """Columns whose signs do not depend on the library that found them."""
+    return vectors * vectors.pow(3).sum(0).sign()
+
+
+def _probe(rows: int, columns: int, device: torch.device) -> Tensor:
+    return torch.randn(rows, columns, generator=torch.Generator().manual_seed(0)).to(device)
 
 
 def _add_outer(gram: Tensor, matrix: Tensor) -> Tensor:
@@ -96,16 +147,6 @@ def _outer(matrix: Tensor) -> Tensor:
     return _add_outer(matrix.new_zeros(len(matrix), len(matrix)), matrix)
 
 
-def principal(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """The left singular vectors and squared singular values of a matrix, without its null space."""
-    if len(matrix) <= matrix.shape[1]:
-        vectors, values = _eigen(_outer(matrix))
-    else:
-        right, values = _eigen(_outer(matrix.T))
-        vectors = matrix @ (right * values.rsqrt())
-    return vectors.float(), values.float()
-
-
 def _eigen(gram: Tensor) -> tuple[Tensor, Tensor]:
     # In single precision the faint components of smooth data come out wrong, and whitening magnifies them.
     # CUDA's single-precision solver is also known to crash on singular matrices, which centring makes.
@@ -114,65 +155,44 @@ def _eigen(gram: Tensor) -> tuple[Tensor, Tensor]:
     return vectors[:, kept].flip(1).to(gram.dtype), values[kept].flip(0).to(gram.dtype)
 
 
-def _sketch(data: Standardised, voxels: int) -> Factor:
-    lengths = torch.stack([block.square_().sum(1) for block in data.blocks()]).sum(0)
-    # Rows meet the random probe in the order of their lengths, so that their stored order does not matter.
-    probe = torch.randn(len(lengths), SKETCH_RANK, generator=torch.Generator().manual_seed(0))
-    probe = probe.to(lengths.device)[lengths.argsort().argsort()]
-    span = torch.linalg.qr(data.times(data.transposed_times(probe))).Q
-    rotation, spectrum = _eigen(_outer(data.transposed_times(span).T))
-    rank = min(int(lengths.count_nonzero()) - len(data.averaging), voxels)
-    tail_rank = max(rank - len(spectrum), 0)
-    tail_value = max(float(lengths.sum() - spectrum.sum()) / max(tail_rank, 1), 1e-3 * float(spectrum[-1]))
-    return Factor(data, span @ rotation, spectrum, tail_rank, tail_value)
-
-
 @dataclass(frozen=True)
 class Whitened:
     """Z = X (X' X + floor I)^((alpha - 1) / 2), scaled to rows of mean square length 1, as an operator."""
 
-    factor: Factor
+    pca: PrincipalComponents
     alpha: float
     ridge: float = 0.0
-    """The floor as a multiple of the mean eigenvalue. It keeps the faintest components from being raised."""
+    """The floor as a multiple of the mean eigenvalue."""
+
+    @property
+    def lengths(self) -> Tensor:
+        """(r,) Z's singular values."""
+        return self.gains[0] * self.pca.eigenvalues.sqrt()
 
     @property
     def scores(self) -> Tensor:
         """(T, r) Z in the basis of its own components."""
-        return self.factor.basis * self._gains[0] * self.factor.spectrum.sqrt()
+        return self.pca.basis * self.gains[0] * self.pca.eigenvalues.sqrt()
 
-    def times(self, weights: Tensor) -> Tensor:
-        """Z @ weights."""
-        return self.whiten(self.factor.data.times(weights))
-
-    def transposed_times(self, weights: Tensor) -> Tensor:
+    def rmatmat(self, weights: Tensor) -> Tensor:
         """Z' @ weights."""
-        return self.factor.data.transposed_times(self.whiten(weights))
-
-    def voxel_map(self, weights: Tensor) -> Tensor:
-        """W such that X @ W = Z @ weights."""
-        (gains, tail_gain), factor = self._gains, self.factor
-        loadings = factor.basis.T @ factor.data.times(weights)
-        rows = factor.basis @ (((gains - tail_gain) / factor.spectrum)[:, None] * loadings)
-        return factor.data.transposed_times(rows) + tail_gain * weights
+        return self.pca.data.rmatmat(self.whiten(weights))
 
     def whiten(self, rows: Tensor) -> Tensor:
         """Apply the symmetric T x T matrix that takes X to Z."""
-        (gains, tail_gain), basis = self._gains, self.factor.basis
+        (gains, tail_gain), basis = self.gains, self.pca.basis
         return basis @ ((gains - tail_gain)[:, None] * (basis.T @ rows)) + tail_gain * rows
 
     @cached_property
-    def _gains(self) -> tuple[Tensor, float]:
-        """What each component is multiplied by, and what those beyond a sketch are."""
-        factor, power = self.factor, (self.alpha - 1) / 2
-        tail_energy = factor.tail_rank * factor.tail_value
+    def gains(self) -> tuple[Tensor, float]:
+        """What each component is multiplied by, and what those beyond a random projection are."""
+        pca, power = self.pca, (self.alpha - 1) / 2
+        tail_energy = pca.tail_rank * pca.tail_value
         floor = (
-            self.ridge
-            * (float(factor.spectrum.sum()) + tail_energy)
-            / (len(factor.spectrum) + factor.tail_rank)
+            self.ridge * (float(pca.eigenvalues.sum()) + tail_energy) / (len(pca.eigenvalues) + pca.tail_rank)
         )
-        gains = (factor.spectrum + floor).pow(power)
-        tail_gain = (factor.tail_value + floor) ** power if factor.tail_rank else 0.0
-        energy = float(factor.spectrum @ gains.square()) + tail_energy * tail_gain**2
-        scale = (int(factor.data.row_scale.count_nonzero()) / energy) ** 0.5
+        gains = (pca.eigenvalues + floor).pow(power)
+        tail_gain = (pca.tail_value + floor) ** power if pca.tail_rank else 0.0
+        energy = float(pca.eigenvalues @ gains.square()) + tail_energy * tail_gain**2
+        scale = (int(pca.data.row_scale.count_nonzero()) / energy) ** 0.5
         return scale * gains, scale * tail_gain

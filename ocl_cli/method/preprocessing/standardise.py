@@ -13,6 +13,8 @@ from ocl_cli.participant import Array, Matrix, Participant
 
 BLOCK_VALUES = 1_000_000
 """Values that are standardised at a time."""
+STREAMED_VALUES = 2**25
+"""Values that are sent at a time to a GPU that has no room for the whole matrix."""
 
 
 @dataclass(frozen=True)
@@ -29,31 +31,38 @@ class Standardised:
     voxel_scale: Tensor
     """(V,) zero for voxels that are left out."""
 
-    def times(self, weights: Tensor) -> Tensor:
+    def matmat(self, weights: Tensor) -> Tensor:
         """X @ weights."""
         # With the few columns as the left factor's rows, the product is several times quicker.
-        return self._centre(((weights.T * self.voxel_scale).contiguous() @ self._stored().T).T)
+        scaled = (weights.T * self.voxel_scale).contiguous()
+        return self._centre(torch.stack([scaled[:, at] @ part.T for at, part in self._stored()]).sum(0).T)
 
-    def transposed_times(self, weights: Tensor) -> Tensor:
+    def rmatmat(self, weights: Tensor) -> Tensor:
         """X' @ weights."""
         weights = self.row_scale[:, None] * weights
-        weights = weights - self.averaging.T @ (self.membership.T @ weights)
-        return (weights.T.contiguous() @ self._stored() * self.voxel_scale).T
+        weights = (weights - self.averaging.T @ (self.membership.T @ weights)).T.contiguous()
+        return (torch.cat([weights @ part for _, part in self._stored()], 1) * self.voxel_scale).T
 
     def blocks(self) -> Iterator[Tensor]:
         """X's columns, a few at a time."""
         width = max(BLOCK_VALUES // len(self.row_scale), 256)
-        for block, scale in zip(self._stored().split(width, 1), self.voxel_scale.split(width), strict=True):
-            yield self._centre(block).mul_(scale)
+        for at, part in self._stored():
+            for block, scale in zip(part.split(width, 1), self.voxel_scale[at].split(width), strict=True):
+                yield self._centre(block).mul_(scale)
 
     def dense(self) -> Tensor:
         """X itself."""
         return torch.cat(list(self.blocks()), 1)
 
-    def _stored(self) -> Tensor:
+    def _stored(self) -> Iterator[tuple[slice, Tensor]]:
+        """The stored columns on the device: all at once, unless they have to be streamed to a GPU."""
         if isinstance(self.samples, Tensor):
-            return self.samples
-        return as_floats(np.asarray(self.samples), self.row_scale.device)
+            yield slice(None), self.samples
+            return
+        matrix, device = np.asarray(self.samples), self.row_scale.device
+        width = matrix.shape[1] if device.type == "cpu" else max(STREAMED_VALUES // len(matrix), 1)
+        for start in range(0, matrix.shape[1], width):
+            yield slice(start, start + width), as_floats(matrix[:, start : start + width], device)
 
     def _centre(self, values: Tensor) -> Tensor:
         centred = torch.addmm(values, self.membership, self.averaging @ values, alpha=-1)
@@ -61,21 +70,20 @@ class Standardised:
 
 
 def standardise(participant: Participant, voxels: Array | None, device: str) -> Standardised:
-    """Standardise a participant, keeping only these grid indices, or all for None."""
-    runs = np.unique(participant.runs, return_inverse=True)[1]
-    membership = np.eye(runs.max() + 1)[runs]
-    row_scale = participant.usable.astype(float)
-    if participant.noise_scale is not None:
-        row_scale /= np.maximum(participant.noise_scale, 1e-12)
-    precision = membership.T * row_scale**2
-    averaging = precision / np.maximum(precision.sum(1, keepdims=True), 1e-30)
-    kept = np.ones(len(participant.voxels)) if voxels is None else np.isin(participant.voxels, voxels)
-    centred = Standardised(
-        resident(participant.samples, device),
-        *(as_floats(part, device) for part in (membership, averaging, row_scale, kept)),
-    )
+    """Centre each voxel per run, and divide it by its standard deviation over all runs.
 
-    freedom = max(int(participant.usable.sum()) - len(averaging), 1)
+    The logarithms of the variances are shrunk toward their mean by 2 / (degrees of freedom), the spread
+    that sampling alone would give them.
+
+    Parameters
+    ----------
+    participant : T samples of V voxels.
+    voxels : the grid indices to keep, or None for all. The other columns become zero.
+    device : where to compute.
+    """
+    kept = np.ones(len(participant.voxels)) if voxels is None else np.isin(participant.voxels, voxels)
+    centred = standardise_like(participant, as_floats(kept, device))
+    freedom = max(int(participant.usable.sum()) - len(centred.averaging), 1)
     variance = torch.cat([block.square_().sum(0) for block in centred.blocks()]) / freedom
     if not variance.isfinite().all():
         raise DataError(f"sub-{participant.name} has values that are not finite. Remove those voxels.")
@@ -91,13 +99,25 @@ def standardise(participant: Participant, voxels: Array | None, device: str) -> 
     return replace(centred, voxel_scale=scale)
 
 
+def standardise_like(participant: Participant, voxel_scale: Tensor) -> Standardised:
+    """Centre each voxel per run, and multiply it by a scale (V,) that was found elsewhere."""
+    runs, device = np.unique(participant.runs, return_inverse=True)[1], voxel_scale.device
+    membership = np.eye(runs.max() + 1)[runs]
+    row_scale = participant.usable.astype(float)
+    if participant.noise_scale is not None:
+        row_scale /= np.maximum(participant.noise_scale, 1e-12)
+    precision = membership.T * row_scale**2
+    averaging = precision / np.maximum(precision.sum(1, keepdims=True), 1e-30)
+    members, means, rows = (as_floats(part, device) for part in (membership, averaging, row_scale))
+    return Standardised(resident(participant.samples, device.type), members, means, rows, voxel_scale)
+
+
 def standardised(participant: Participant) -> Array:
     """The participant's standardised samples as an array (T, V)."""
     return standardise(participant, None, "cpu").dense().numpy()
 
 
 def _moderated(variance: Tensor, freedom: int) -> Tensor:
-    """Variances without the part of their spread that a few samples would give by chance."""
     logarithm = variance.log()
     spread = logarithm.var(correction=0).clamp_min(1e-12)
     return torch.lerp(logarithm, logarithm.mean(), (2 / freedom / spread).clamp_max(1)).exp()

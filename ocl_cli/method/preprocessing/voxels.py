@@ -6,11 +6,13 @@ from functools import reduce
 import numpy as np
 
 from ocl_cli.errors import DataError, UsageError
+from ocl_cli.method.outline import Outline
 from ocl_cli.method.preprocessing.standardise import standardised
 from ocl_cli.participant import Array, Labelled, Participant
+from ocl_cli.settings import remedies
 
 
-def common_space(participants: Sequence[Participant]) -> str | None:
+def common_space(participants: Sequence[Participant] | Sequence[Outline]) -> str | None:
     """The space that all of them share, if there is one."""
     spaces = {participant.space for participant in participants}
     return spaces.pop() if len(spaces) == 1 else None
@@ -22,7 +24,7 @@ def common_voxels(participants: Sequence[Participant]) -> Array:
     if not len(voxels):
         raise DataError(
             "The training participants share a space, but their masks have no voxel in common.\n"
-            "Give them one --mask, or treat the masks as personal with --common-space no."
+            + remedies.OVERLAPPING_MASKS
         )
     return voxels
 
@@ -32,12 +34,12 @@ def columns_of(participant: Participant, voxels: Array) -> tuple[Array, Array]:
     return np.intersect1d(participant.voxels, voxels, assume_unique=True, return_indices=True)[1:]
 
 
-def check_selectable(participants: Sequence[Participant]) -> None:
+def check_selectable(participants: Sequence[Participant] | Sequence[Outline]) -> None:
     """Refuse to choose voxels where the choice cannot be carried to a new participant."""
     if common_space(participants) is None:
         raise UsageError(
-            "--keep-voxels needs a common space: in native space, choosing a held-out participant's voxels "
-            "would take their labels.\nUse a smaller --mask, or data in a template space."
+            "Keeping the best voxels needs a common space: in native space, choosing a held-out "
+            f"participant's would take their labels.\n{remedies.KEEP_VOXELS}"
         )
 
 

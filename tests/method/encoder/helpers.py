@@ -22,7 +22,7 @@ def blocks(seed=0, rows=96, classes=4, columns=None, noise=0.8, timed=True, run_
 
 def stirred(**settings):
     """An encoder whose every weight is random, so that no branch is shut."""
-    encoder = build_encoder(NetworkSettings(**{"init": "random", "layers": 2} | settings), 200, "cpu")
+    encoder = build_encoder(NetworkSettings(**{"init": "random", "layers": 2} | settings), "cpu")
     random = torch.Generator().manual_seed(1)
     with torch.no_grad():
         for weight in encoder.parameters():

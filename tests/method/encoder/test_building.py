@@ -19,7 +19,7 @@ from tests.method.encoder.helpers import accuracy, blocks, same_weights, stirred
 
 
 def build(**settings):
-    return build_encoder(NetworkSettings(**settings), 300, "cpu")
+    return build_encoder(NetworkSettings(**settings), "cpu")
 
 
 @pytest.mark.parametrize("settings", [{}, {"preset": "paper"}, {"encoder": "smoothing"}, {"encoder": "none"}])
@@ -74,8 +74,6 @@ def test_impossible_starts_are_refused(tmp_path):
         build(init=str(tmp_path / "absent"))
     with pytest.raises(UsageError, match="--heads 5"):
         build(init="random", heads=5)
-    with pytest.raises(UsageError, match="anchor"):
-        build(preset="paper", encoder="smoothing")
 
 
 @pytest.mark.parametrize("settings", [{"preset": "paper"}, {"variant": "lstm"}])

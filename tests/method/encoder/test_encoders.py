@@ -71,7 +71,7 @@ def test_only_lags_within_a_run_matter():
 
 @pytest.mark.parametrize("timed", [True, False])
 def test_a_random_start_is_the_anchor(timed):
-    encoder, series = build_encoder(NetworkSettings(init="random"), 4, "cpu"), blocks(timed=timed)
+    encoder, series = build_encoder(NetworkSettings(init="random"), "cpu"), blocks(timed=timed)
     assert torch.equal(encode(encoder, series), series.values)
     assert_close(encoder(series[None])[0], series.values)
 

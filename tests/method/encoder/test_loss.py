@@ -39,7 +39,7 @@ def test_the_loss_equals_a_plain_loop(labels, other_labels, tau, mu, weight):
     published = contrastive_loss(own, NetworkSettings(preset="paper", **values))
     assert float(published) == pytest.approx(plain_loop(own, ([], []), tau, mu, weight))
     units = [(part.vectors / part.vectors.norm(dim=1, keepdim=True), part.classes) for part in (own, others)]
-    anchored = contrastive_loss(own, NetworkSettings(**values), others)
+    anchored = contrastive_loss(own.unit(), NetworkSettings(**values), others.unit())
     assert float(anchored) == pytest.approx(plain_loop(*units, tau, mu, weight))
 
 

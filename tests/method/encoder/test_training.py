@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from ocl_cli.errors import DataError, OclError
+from ocl_cli.errors import OclError
 from ocl_cli.method.encoder import build_encoder, encode, train_encoder
 from ocl_cli.method.encoder.training import recipes
 from ocl_cli.method.encoder.training.learner import Learner
@@ -16,7 +16,7 @@ from tests.method.encoder.helpers import VARIANTS, accuracy, blocks, same_weight
 
 def fit(series, **changes):
     settings = NetworkSettings(**{"init": "random", "layers": 1} | changes)
-    start = build_encoder(settings, series[0].values.shape[1], "cpu")
+    start = build_encoder(settings, "cpu")
     return start, train_encoder(start, series, settings)
 
 
@@ -115,13 +115,6 @@ def test_the_paper_preset_warns_of_a_shared_order(caplog):
     assert not caplog.records
     assert "absolute positions" in fit(shared, preset="paper", iterations=0)[1].notes[0]
     assert "absolute positions" in caplog.text
-
-
-def test_the_paper_preset_needs_rank_d():
-    with pytest.raises(DataError, match="at most 10"):
-        fit([blocks(rows=10, columns=16)] * 3, preset="paper")
-    with pytest.raises(DataError, match="have 4 voxels"):
-        fit([blocks()] * 3, preset="paper")
 
 
 def test_a_full_gpu_gives_recomputation_and_then_a_clear_error(monkeypatch):

@@ -1,10 +1,7 @@
-"""The anchor: coordinates that mean the same in every participant.
+"""The anchor: an aligner whose coordinates are each sample's log-odds for each state.
 
-A sample's coordinates are its log-odds for each state: the classes and, where there is one, the background.
-
-- `cues` compare samples with the group's class patterns, through `views` that participants share.
-- `search` infers a participant's own class patterns, so that their `kernel` matches the group's `geometry`.
-- `naming` decides which pattern is which class, and how sure that is.
-- `placing` joins these for one participant's `brain`.
-- `fitting` sums the `group`'s statistics, and a `rehearsal` weighs the evidence.
+- `aligner` sums the group's statistics (`summing`), and `cross_fitting` weighs the evidence.
+- `posterior` joins the evidence for one participant's `features`.
+- `inference` finds their own class patterns, so that their `kernel` matches the group's `second_moment`.
+- `permutation` decides which pattern is which class, and `switching` how far that can be trusted.
 """

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from ocl_cli.method.timing import repetition_time
 from ocl_cli.participant import Array, Participant
 
 DENSE_BINS = 1500
@@ -26,13 +27,20 @@ class CrossRunKernel:
     ) -> None:
         """`scores` (T, r) are the whitened samples. With `unit_rows`, a bin's length does not count."""
         device = scores.device
-        self.usable = torch.as_tensor(participant.usable.copy(), device=device)
+        usable = torch.as_tensor(participant.usable.copy(), device=device)
         bins, runs = _bins(participant, bin_seconds)
         self.bins = torch.as_tensor(bins, device=device)
         """(T,) each sample's bin; meaningless for unusable samples."""
         self.runs = torch.as_tensor(runs, device=device)
         self.membership = one_hot(self.runs).float()
         """(n, R) one-hot runs."""
+        members = np.flatnonzero(participant.usable)
+        members = members[np.argsort(bins[members], kind="stable")]
+        slots = np.arange(len(members)) - np.searchsorted(bins[members], bins[members])
+        self._slots = [
+            torch.as_tensor(members[slots == slot], device=device) for slot in range(slots.max() + 1)
+        ]
+        self._sizes = torch.as_tensor(np.bincount(bins[members]), device=device)
         self.rows = self.pool(scores)
         lengths = self.rows.norm(dim=1, keepdim=True)
         inverse = torch.where(lengths > 1e-3 * lengths.mean(), 1 / lengths if unit_rows else 1.0, 0.0)
@@ -45,9 +53,8 @@ class CrossRunKernel:
         self.pairs = float(sizes.sum() ** 2 - sizes.square().sum())
         scale = max(float(energy.sum()) / max(self.pairs, 1), 1e-12) ** -0.25
         self.rows *= scale
-        self.sample_scale = scale * inverse[self.bins] * self.usable[:, None]
+        self.sample_scale = scale * inverse[self.bins] * usable[:, None]
         """(T, 1) scales the samples' scores so that a bin's row is the mean of its samples' rows."""
-        self.samples = scores * self.sample_scale
         self.ranks = energy.argsort(stable=True).argsort()
         """(n,) an order of the bins that depends on neither row nor voxel order."""
         if len(self) <= DENSE_BINS:
@@ -56,7 +63,7 @@ class CrossRunKernel:
     def __len__(self) -> int:
         return len(self.runs)
 
-    def times(self, labels: Tensor) -> Tensor:
+    def rmatmat(self, labels: Tensor) -> Tensor:
         """labels (..., k, n) @ K."""
         if self._dense is not None:
             return labels @ self._dense
@@ -65,13 +72,9 @@ class CrossRunKernel:
             product[..., bins] = (everything - labels[..., bins] @ self.rows[bins]) @ self.rows[bins].T
         return product
 
-    def sample_times(self, labels: Tensor) -> Tensor:
-        """As `times` for labels (k, n), but with one column per sample: (k, T)."""
-        everything, product = labels @ self.rows, labels.new_zeros(len(labels), len(self.bins))
-        for run, bins in enumerate(self._by_run):
-            samples = self.runs[self.bins] == run
-            product[:, samples] = (everything - labels[:, bins] @ self.rows[bins]) @ self.samples[samples].T
-        return product
+    def run_sums(self, labels: Tensor) -> Tensor:
+        """(R, k, r) each run's sum of rows under labels (k, n)."""
+        return torch.stack([labels[:, bins] @ self.rows[bins] for bins in self._by_run])
 
     def pair_counts(self, labels: Tensor) -> Tensor:
         """(..., k, k) how many pairs from different runs each pair of states has."""
@@ -80,9 +83,11 @@ class CrossRunKernel:
 
     def pool(self, values: Tensor) -> Tensor:
         """The mean (n, d) of `values` (T, d) over each bin."""
-        bins = self.bins[self.usable]
-        sums = values.new_zeros(len(self), values.shape[1]).index_put_((bins,), values[self.usable], True)
-        return sums / bins.bincount()[:, None]
+        # Slot by slot, since adding to one bin from several threads would round differently each time.
+        sums = values.new_zeros(len(self), values.shape[1])
+        for rows in self._slots:
+            sums[self.bins[rows]] += values[rows]
+        return sums / self._sizes[:, None]
 
     def _energy(self) -> Tensor:
         """(n,) each bin's sum of squared similarities to other runs."""
@@ -101,12 +106,6 @@ class CrossRunKernel:
 def run_count(participant: Participant) -> int:
     """How many runs have the two usable samples that survive centring."""
     return int((np.unique(participant.runs[participant.usable], return_counts=True)[1] > 1).sum())
-
-
-def repetition_time(participant: Participant) -> float:
-    """The usual time between two volumes."""
-    steps = np.diff(np.zeros(1) if participant.times is None else participant.times)
-    return float(np.median(steps[steps > 0])) if (steps > 0).any() else 1.0
 
 
 def _bins(participant: Participant, bin_seconds: float) -> tuple[Array, Array]:

@@ -15,9 +15,13 @@ from ocl_cli.method.encoder.series import NO_LABEL, Series
 from ocl_cli.method.encoder.training.learner import Learner
 from ocl_cli.method.encoder.training.recipes import AnchoredRecipe, PaperRecipe, Recipe
 from ocl_cli.progress import Progress, silent
+from ocl_cli.settings import remedies
 from ocl_cli.settings.network import NetworkSettings
 
 logger = logging.getLogger(__name__)
+
+RECIPES: dict[str, type[Recipe]] = {"anchored": AnchoredRecipe, "paper": PaperRecipe}
+"""For each encoder that has weights."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,8 @@ def train_encoder(
     if not encoder.reads_stored_order:
         labelled = [one[one.canonical_order()] for one in labelled]
     encoder = encoder.note_design(labelled)
-    start = Trained(encoder, encoder)
-    kind: type[Recipe] = AnchoredRecipe
-    if encoder.architecture.kind == "paper":
-        kind, start = PaperRecipe, replace(start, notes=PaperRecipe.check(encoder, labelled))
+    kind = RECIPES.get(encoder.architecture.kind, Recipe)
+    start = Trained(encoder, encoder, notes=kind.notes(encoder, labelled))
     if not labelled or settings.iterations == 0 or not list(encoder.parameters()):
         return start
     random = torch.Generator().manual_seed(settings.random_seed)
@@ -88,7 +90,7 @@ def _train(recipe: Recipe, best: Trained, progress: Progress) -> Trained:
         learner.follow(recipe.target_rate)
         loss, evidence = recipe.validate()
         if not math.isfinite(loss):
-            logger.warning("Fitting diverged at iteration %d; try a lower --learning-rate.", iteration)
+            logger.warning("Fitting diverged at iteration %d. %s", iteration, remedies.SMALLER_STEPS)
             break
         history.append(
             {"iteration": iteration, "training_loss": sum(losses) / len(losses), "validation_loss": loss}

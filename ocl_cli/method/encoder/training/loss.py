@@ -15,6 +15,7 @@ BLOCK_ROWS = 2048
 CONTRAST_WEIGHT = 0.1
 """The contrastive loss's weight beside the naming loss."""
 REST_WEIGHT = 0.25
+"""The weight of telling classes from rest, beside telling them apart."""
 _EXCLUDED = -1e30
 
 
@@ -24,6 +25,10 @@ class Embedded(NamedTuple):
     vectors: Tensor
     classes: Tensor
 
+    def unit(self) -> "Embedded":
+        """With vectors of unit length."""
+        return Embedded(normalize(self.vectors, dim=-1), self.classes)
+
 
 def contrastive_loss(own: Embedded, settings: NetworkSettings, others: Embedded | None = None) -> Tensor:
     """The published loss, averaged over any batch axis. With s_ij = z_i . z_j / tau:
@@ -31,12 +36,10 @@ def contrastive_loss(own: Embedded, settings: NetworkSettings, others: Embedded 
         - mean_i log( sum_{j != i, y_j = y_i} exp(s_ij) / sum_k exp(s_ik) )
         + lambda mean_ij [y_j != y_i] log(1 + exp(s_ij - mu))
 
-    Unlabelled rows take no part, and the first mean skips rows that are alone in their class. The anchored
-    preset takes unit vectors, and lets j and k run over `others`, from other participants, as well.
+    Unlabelled rows take no part, and the first mean skips rows that are alone in their class. j and k also
+    run over `others`, from other participants, if those are given.
     """
     keys = own if others is None else join([own, others])
-    if settings.preset == "anchored":
-        own, keys = (Embedded(normalize(part.vectors, dim=-1), part.classes) for part in (own, keys))
     starts = range(0, max(own.classes.shape[-1], 1), BLOCK_ROWS)
     if len(starts) > 1 and own.vectors.requires_grad:
         blocks = [checkpoint(_block_sums, own, keys, at, settings, use_reentrant=False) for at in starts]

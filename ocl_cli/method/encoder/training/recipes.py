@@ -10,7 +10,6 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from ocl_cli.errors import DataError
 from ocl_cli.method.encoder.base import Encoder
 from ocl_cli.method.encoder.series import NO_LABEL, Series
 from ocl_cli.method.encoder.training.learner import Learner
@@ -26,8 +25,9 @@ from ocl_cli.settings.network import NetworkSettings
 logger = logging.getLogger(__name__)
 
 POSITION_WARNING = (
-    "The training participants share an order of conditions, and --preset paper encodes absolute positions, "
-    "so row numbers alone can give the labels away. Compare with the noise control of `ocl evaluate`."
+    "The training participants share an order of conditions, and the published method encodes "
+    "absolute positions, so row numbers alone can give the labels away. Compare with the noise control of "
+    "`ocl evaluate`."
 )
 
 
@@ -50,6 +50,11 @@ class Recipe(ABC):
         self.learner, self.training, self.validation = learner, training, validation
         self.settings, self.random = settings, random
         self.prepare()
+
+    @staticmethod
+    def notes(encoder: Encoder, series: list[Series]) -> tuple[str, ...]:
+        """Warnings for whoever reads the results."""
+        return ()
 
     @abstractmethod
     def prepare(self) -> None:
@@ -89,15 +94,7 @@ class PaperRecipe(Recipe):
         return series[torch.randperm(len(series), generator=self.random)]
 
     @staticmethod
-    def check(encoder: Encoder, series: list[Series]) -> tuple[str, ...]:
-        """Refuse series that are too short, and warn if positions can give their labels away."""
-        dimensions = encoder.architecture.dimensions
-        fewest = min((int(one.usable.sum()) for one in series), default=dimensions)
-        if fewest < dimensions:
-            raise DataError(
-                f"The published encoder keeps {dimensions} dimensions, but a participant has only {fewest} "
-                f"usable samples.\nLower --dimensions to at most {fewest}."
-            )
+    def notes(encoder: Encoder, series: list[Series]) -> tuple[str, ...]:
         if encoder.architecture.variant == "no-positions" or not share_an_order(series):
             return ()
         logger.warning(POSITION_WARNING)
@@ -154,7 +151,9 @@ class AnchoredRecipe(Recipe):
 
     def _objective(self, own: Embedded, others: Embedded | None) -> Tensor:
         naming = naming_loss(own.vectors[None], own.classes[None], own.classes.new_tensor([self.class_count]))
-        return naming + CONTRAST_WEIGHT * contrastive_loss(own, self.settings, others)
+        return naming + CONTRAST_WEIGHT * contrastive_loss(
+            own.unit(), self.settings, others and others.unit()
+        )
 
     def _excerpts(self, count: int) -> list[Series]:
         chosen = torch.randperm(len(self.training), generator=self.random)[:count].tolist()

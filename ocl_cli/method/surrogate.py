@@ -1,4 +1,4 @@
-"""A Gaussian summary of the encoder's training input, from which `merge` refits the classifier."""
+"""Surrogate data: a Gaussian model of the encoder's input, on which `merge` refits the decoder."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,16 +7,18 @@ import torch
 from torch import Tensor
 
 from ocl_cli.method.encoder import Series
-from ocl_cli.method.preprocessing.pca import principal
+from ocl_cli.method.preprocessing.pca import left_singular
 
 NOISE_RANK = 32
+"""Components of the covariance that are kept."""
 MOST_ROWS = 600
 """Of all participants together, for the covariance."""
 DRAWN_ROWS = 1000
+"""About the length of a surrogate run."""
 
 
 @dataclass(frozen=True)
-class Sketch:
+class Surrogate:
     """State means, with one covariance about them."""
 
     means: Tensor
@@ -33,8 +35,10 @@ class Sketch:
     """Seconds for which a class usually lasts."""
 
     @classmethod
-    def of(cls, series: Sequence[Series], states: int, step: float, block: float) -> "Sketch":
-        """Summarise labelled series of one width."""
+    def of(cls, series: Sequence[Series], states: int, step: float, block: float) -> "Surrogate | None":
+        """Summarise labelled series; None if they differ in width."""
+        if len({one.values.shape[1] for one in series}) > 1:
+            return None
         sums = series[0].values.new_zeros(states, series[0].values.shape[1])
         counts = sums.new_zeros(states, 1)
         for one in series:
@@ -49,13 +53,13 @@ class Sketch:
             )
             parts.append(noise[:: len(noise) * len(series) // MOST_ROWS + 1].clone())
         noise = torch.cat(parts) / sum(map(len, parts)) ** 0.5
-        axes, spectrum = principal(noise.T)
+        axes, spectrum = left_singular(noise.T)
         loadings = (axes * spectrum.sqrt()).T[:NOISE_RANK].contiguous()
         spreads = (noise.square().sum(0) - loadings.square().sum(0)).clamp_min(0).sqrt()
         return cls(means, loadings, spreads, max(lagged / energy, 0.0) if step else 0.0, step, block)
 
     def draw(self, random: torch.Generator) -> Series:
-        """A made-up run with these statistics, labelled by state."""
+        """A run with these statistics, labelled by state."""
         means, length = self.means.cpu(), max(round(self.block / self.step), 1) if self.step else 1
         rounds = max(DRAWN_ROWS // (len(means) * length), 2)
         labels = (

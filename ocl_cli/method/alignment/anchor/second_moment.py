@@ -1,4 +1,4 @@
-"""The group's class geometry: how alike each pair of states is, and how that varies between people."""
+"""The cross-validated second-moment matrix of the classes (Diedrichsen and Kriegeskorte 2017)."""
 
 from dataclasses import dataclass
 
@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from ocl_cli.method.alignment.anchor.kernel import CrossRunKernel
+from ocl_cli.method.constants import Constants
 
 LEADING_COMPONENTS = 12
-ASSUMED_VARIATION = 0.25
-"""The variance between people as a share of the geometry's mean square, where it cannot be measured."""
+"""So many are searched for the one that follows the classes best."""
 
 
 @dataclass(frozen=True)
-class Geometry:
+class SecondMoment:
     """Sums over participants of G (k, k), the mean similarity for each pair of states."""
 
     sums: Tensor
@@ -22,25 +22,29 @@ class Geometry:
     """How many participants have each pair."""
 
     @classmethod
-    def of(cls, kernel: CrossRunKernel, labels: Tensor) -> "Geometry":
+    def of(cls, kernel: CrossRunKernel, labels: Tensor) -> "SecondMoment":
         """One participant's, given one-hot labels (T, k)."""
         labels = kernel.pool(labels).T
         pairs = kernel.pair_counts(labels)
-        means = kernel.times(labels) @ labels.T / pairs.clamp_min(1) * (pairs >= 0.5)
+        means = kernel.rmatmat(labels) @ labels.T / pairs.clamp_min(1) * (pairs >= 0.5)
         return cls(means, means.square(), (pairs >= 0.5).float())
 
     @classmethod
-    def empty(cls, states: int, device: torch.device | str) -> "Geometry":
-        """Nobody's."""
+    def empty(cls, states: int, device: torch.device | str) -> "SecondMoment":
+        """The sums over no participant."""
         return cls(*torch.zeros(3, states, states, device=device).unbind())
 
-    def __add__(self, other: "Geometry") -> "Geometry":
-        return Geometry(self.sums + other.sums, self.squares + other.squares, self.counts + other.counts)
+    def __add__(self, other: "SecondMoment") -> "SecondMoment":
+        return SecondMoment(self.sums + other.sums, self.squares + other.squares, self.counts + other.counts)
 
-    def without(self, other: "Geometry") -> "Geometry":
-        """The others', unless nobody else has one."""
-        rest = Geometry(self.sums - other.sums, self.squares - other.squares, self.counts - other.counts)
+    def without(self, other: "SecondMoment") -> "SecondMoment":
+        """The other participants' sums, unless nobody else has any."""
+        rest = SecondMoment(self.sums - other.sums, self.squares - other.squares, self.counts - other.counts)
         return rest if rest.measured else self
+
+    def placed(self, places: Tensor) -> "SecondMoment":
+        """With the states moved to `places` (all states, k)."""
+        return SecondMoment(*(places @ table @ places.T for table in (self.sums, self.squares, self.counts)))
 
     @property
     def measured(self) -> bool:
@@ -52,24 +56,27 @@ class Geometry:
         """The participants' mean G."""
         return self.sums / self.counts.clamp_min(1)
 
-    @property
-    def variation(self) -> float:
+    def variation(self, constants: Constants) -> float:
         """The variance of an entry of G between participants."""
         freedom = float((self.counts - 1).clamp_min(0).sum())
-        floor = float(self.mean.square().mean()) * (1e-3 if freedom else ASSUMED_VARIATION)
+        floor = float(self.mean.square().mean()) * (1e-3 if freedom else constants.assumed_variation)
         return max(float((self.squares - self.sums * self.mean).sum()) / max(freedom, 1), floor, 1e-8)
 
-    def expected(self, classes: int, proportions: Tensor) -> Tensor:
+    def expected(self, classes: int, proportions: Tensor, constants: Constants) -> Tensor:
         """G for a new participant: the mean, with differences between classes that chance explains removed.
 
         This is James-Stein shrinkage toward the geometry in which the first `classes` states are all alike.
         """
         identity = torch.eye(len(proportions), device=proportions.device)
-        geometry = 0.3 * identity
+        geometry = constants.assumed_signal * identity
         if self.measured:
             symmetric = self._symmetric(classes)
             departure = (self.mean - symmetric) * (self.counts > 0)
-            by_chance = self.variation * float(((self.counts > 0) / self.counts.clamp_min(1)).sum())
+            by_chance = (
+                constants.shrinkage
+                * self.variation(constants)
+                * float(((self.counts > 0) / self.counts.clamp_min(1)).sum())
+            )
             geometry = symmetric + departure * max(
                 0.0, 1 - by_chance / max(float(departure.square().sum()), 1e-12)
             )
@@ -101,4 +108,4 @@ def class_share(basis: Tensor, labels: Tensor) -> Tensor:
 def explained_share(kernel: CrossRunKernel, labels: Tensor) -> float:
     """The share of a kernel's sum of squares that one-hot labels (T, k) account for."""
     pairs = kernel.pair_counts(kernel.pool(labels).T)
-    return float((Geometry.of(kernel, labels).squares * pairs).sum()) / kernel.pairs
+    return float((SecondMoment.of(kernel, labels).squares * pairs).sum()) / kernel.pairs

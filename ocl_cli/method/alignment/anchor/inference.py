@@ -15,76 +15,90 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from ocl_cli.method.alignment.anchor.kernel import CrossRunKernel
-from ocl_cli.method.alignment.anchor.naming import Namer
+from ocl_cli.method.alignment.anchor.permutation import PermutationModel
 from ocl_cli.method.alignment.anchor.proportions import Proportions
-
-WARMING_STEPS, SETTLING_STEPS, REFINING_STEPS = 16, 10, 6
-FINALISTS = 32
-MOST_LABELS = 400_000
-"""Starts x states x bins in one batch: long recordings get fewer starts."""
-OWN_SHARE = 0.5
-"""Once the clusters are named, the weight of the participant's own geometry beside the group's."""
+from ocl_cli.method.constants import Constants
 
 
 @dataclass(frozen=True)
-class Search:
+class MeanField:
     """One participant's inference problem."""
 
     kernel: CrossRunKernel
     geometry: Tensor
     """(k, k) the group's G."""
-    namer: Namer
+    permutations: PermutationModel
     prior: Tensor
-    """(k, n) log-odds from the cues and the proportions."""
+    """(k, n) log-odds from the other evidence and the proportions."""
     known: Tensor
     """(k, n) given labels; zero columns where there are none."""
     proportions: Proportions
-    persistence: float
+    temporal_coupling: float
     """How much a bin's evidence counts for its neighbours in time."""
     uneven_runs: bool
     """Whether runs differ in their classes, so that centring has moved each run by a different amount."""
+    constants: Constants
 
     def solve(self, starts: int, random: torch.Generator) -> tuple[Tensor, Tensor]:
-        """The labels (k, n), and (k, k) the chance that what they call a is really b."""
-        states, bins = self.prior.shape
-        starts = max(min(starts, MOST_LABELS // (states * max(bins, states))), min(starts, 4))
+        """Anneal from random starts, name the clusters, and average the solutions of highest F.
+
+        Parameters
+        ----------
+        starts : the most starts. They depend on neither row nor voxel order.
+        random : a generator on the CPU.
+
+        Returns
+        -------
+        labels : (k, n)
+        chances : (k, k) that what they call a is really b.
+        """
+        (states, bins), constants = self.prior.shape, self.constants
+        starts = max(min(starts, constants.most_labels // (states * max(bins, states))), min(starts, 4))
         noise = torch.randn(starts, states, bins, generator=random).to(self.prior.device)
         noise[0] = 0
-        labels = (self.prior + 2 * noise[..., self.kernel.ranks]).softmax(1)
-        labels = self._steps(self._clamp(labels), WARMING_STEPS, coldest=0.5)
-        labels = self._steps(self._renamed(labels), SETTLING_STEPS)
-        labels = labels[self._free_energy(labels).topk(min(starts, FINALISTS)).indices]
-        labels = self._steps(self._renamed(labels), SETTLING_STEPS)
+        labels = (self.prior + constants.start_noise * noise[..., self.kernel.ranks]).softmax(1)
+        labels = self._steps(
+            self._clamp(labels), constants.annealing_steps, first=constants.first_inverse_temperature
+        )
+        labels = self._steps(self._renamed(labels), constants.settling_steps)
+        labels = labels[self._free_energy(labels).topk(min(starts, constants.finalists)).indices]
+        labels = self._steps(self._renamed(labels), constants.settling_steps)
         labels = self._unclamp(_consensus(labels, self._free_energy(labels))[None])
-        order, chances = self.namer.evidence(labels, self.known).posterior(random)
+        order, chances = self.permutations.given(labels, self.known).posterior(
+            constants.random_permutations, random
+        )
         return self._clamp(labels[:, order])[0], chances
 
     def refine(self, labels: Tensor) -> Tensor:
         """Let named labels (k, n) follow the participant's own geometry."""
-        return self._steps(labels[None], REFINING_STEPS, own_share=OWN_SHARE)[0]
+        return self._steps(labels[None], self.constants.refining_steps, own_share=self.constants.own_share)[0]
 
-    def readout(self, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def decoder(self, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Weights (k, k) and offsets (k, n) such that weights @ labels @ K - offsets are the log-odds."""
-        geometry = self._geometry(labels[None], self.kernel.times(labels[None]), OWN_SHARE)
+        geometry = self._geometry(labels[None], self.kernel.rmatmat(labels[None]), self.constants.own_share)
         return geometry[0] / self._noise, self._penalty(labels[None], geometry)[0][0] / (2 * self._noise)
 
     @cached_property
     def _noise(self) -> float:
-        return max(1 - float(self.geometry.square().mean()), 0.2)
+        return max(1 - float(self.geometry.square().mean()), self.constants.least_noise)
 
-    def _steps(self, labels: Tensor, count: int, coldest: float = 1.0, own_share: float = 0.0) -> Tensor:
+    def _steps(self, labels: Tensor, count: int, first: float = 1.0, own_share: float = 0.0) -> Tensor:
         offsets = torch.zeros_like(labels[..., :1])
         for step in range(count):
-            sharpness = min(1.0, coldest + (1 - coldest) * step / (0.7 * count))
-            logits = self._spread(torch.add(self.prior, self._logits(labels, own_share), alpha=sharpness))
+            inverse_temperature = min(
+                1.0, first + (1 - first) * step / (self.constants.annealing_share * count)
+            )
+            logits = self._spread(
+                torch.add(self.prior, self._logits(labels, own_share), alpha=inverse_temperature)
+            )
             if self._any_known:
                 logits = torch.where(self._is_known, self.known.clamp_min(1e-20).log(), logits)
             update, offsets = self.proportions.balance(logits, offsets)
-            labels = torch.lerp(labels, self._clamp(update), 0.5)
+            labels = torch.lerp(labels, self._clamp(update), self.constants.damping)
         return labels
 
     def _logits(self, labels: Tensor, own_share: float = 0.0) -> Tensor:
-        similarity = self.kernel.times(labels)
+        similarity = self.kernel.rmatmat(labels)
         geometry = self._geometry(labels, similarity, own_share)
         return (geometry @ similarity).sub_(self._penalty(labels, geometry)[0], alpha=0.5).div_(self._noise)
 
@@ -93,8 +107,8 @@ class Search:
             return self.geometry.expand(len(labels), -1, -1)
         pairs = self.kernel.pair_counts(labels)
         # A cluster with few pairs keeps the group's geometry.
-        typical = self.kernel.pairs / len(self.geometry) ** 2
-        own = (similarity @ labels.mT + 0.1 * typical * self.geometry) / (pairs + 0.1 * typical)
+        few = self.constants.group_pairs * self.kernel.pairs / len(self.geometry) ** 2
+        own = (similarity @ labels.mT + few * self.geometry) / (pairs + few)
         return torch.lerp(self.geometry, own, own_share)
 
     def _penalty(self, labels: Tensor, geometry: Tensor) -> tuple[Tensor, Tensor]:
@@ -120,23 +134,23 @@ class Search:
 
     def _spread(self, logits: Tensor) -> Tensor:
         """Share evidence between neighbouring bins of one run."""
-        if not self.persistence:
+        if not self.temporal_coupling:
             return logits
-        link = self.persistence * (self.kernel.runs[1:] == self.kernel.runs[:-1])
+        link = self.temporal_coupling * (self.kernel.runs[1:] == self.kernel.runs[:-1])
         spread = logits.clone()
         spread[..., 1:].addcmul_(logits[..., :-1], link)
         spread[..., :-1].addcmul_(logits[..., 1:], link)
-        return spread.div_(1 + self.persistence)
+        return spread.div_(1 + self.temporal_coupling)
 
     def _free_energy(self, labels: Tensor) -> Tensor:
-        match = (self.geometry @ self.kernel.times(labels) * labels).sum((1, 2))
+        match = (self.geometry @ self.kernel.rmatmat(labels) * labels).sum((1, 2))
         penalty = self._penalty(labels, self.geometry.expand(len(labels), -1, -1))[1]
         rest = (labels * self.prior - torch.xlogy(labels, labels)).sum((1, 2))
         return (match / 2 - penalty / 4) / self._noise + rest
 
     def _renamed(self, labels: Tensor) -> Tensor:
         labels = self._unclamp(labels)
-        order = self.namer.evidence(labels, self.known).best()
+        order = self.permutations.given(labels, self.known).best()
         return self._clamp(labels.gather(1, order[..., None].expand_as(labels)))
 
     @cached_property

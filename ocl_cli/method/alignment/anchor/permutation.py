@@ -1,8 +1,7 @@
-"""Which cluster is which class.
+"""Label permutations: which cluster is which class.
 
-A naming is a permutation. Its log-likelihood is  sum(similarity * geometry) / 2 + trace(affinity)  with
-the clusters in that order: how well their similarities match the group's, plus what cues and known labels
-say of each cluster.
+A permutation's log-likelihood is  sum(similarity * geometry) / 2 + trace(affinity)  with the clusters in that
+order: how well their similarities match the group's, plus what the other evidence says of each cluster.
 """
 
 from dataclasses import dataclass
@@ -12,12 +11,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from ocl_cli.method.alignment.anchor.kernel import CrossRunKernel
-
-RANDOM_NAMINGS = 128
-MISPLACED = 0.03
-"""The least chance that a labelled sample lies in another class's cluster."""
-TAIL_FREEDOM = 8
-"""Geometries vary by a Student distribution: an atypical participant's says less about names."""
+from ocl_cli.method.constants import Constants
 
 
 def contrasts(table: Tensor) -> Tensor:
@@ -27,8 +21,8 @@ def contrasts(table: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Naming:
-    """The evidence for naming each of B clusterings."""
+class Permutations:
+    """The likelihood of the ways to name each of B clusterings."""
 
     similarity: Tensor
     """(B, k, k) between clusters, divided by the variance that the geometry has between people."""
@@ -51,20 +45,20 @@ class Naming:
             order[batch, first], order[batch, second] = order[batch, second], order[batch, first]
         return order
 
-    def posterior(self, random: torch.Generator) -> tuple[Tensor, Tensor]:
+    def posterior(self, most: int, random: torch.Generator) -> tuple[Tensor, Tensor]:
         """For one clustering: its best order (k,), and (k, k) the chance that what it calls a is b.
 
-        The sum runs over the optima that random namings lead to, and over each one's single swaps.
+        The sum runs over the optima that up to `most` starts lead to, and over each one's single swaps.
         """
         states, device = len(self.geometry), self.geometry.device
-        count = max(2, min(RANDOM_NAMINGS, 200_000 // states**2))
+        count = max(2, min(most, 200_000 // states**2))
         starts = torch.rand(count, states, generator=random).argsort(1).to(device)
         starts[0] = torch.arange(states, device=device)
-        many = Naming(
+        many = Permutations(
             self.similarity.expand(count, -1, -1), self.affinity.expand(count, -1, -1), self.geometry
         )
         ends = starts.gather(1, many._reordered(starts).best())
-        # On a tie the present naming stays: it comes first, and rounding must not displace it.
+        # On a tie the present order stays: it comes first, and rounding must not displace it.
         best = ends[(many._reordered(ends)._scores() + 1e-3 * (starts == starts[0]).all(1)).argmax()]
 
         orders = ends.unique(dim=0)
@@ -73,10 +67,10 @@ class Naming:
         chances = torch.einsum("o,osc,ost->ct", optima._scores().softmax(0), one_hot(orders).float(), nearby)
         return best, chances[best]
 
-    def _reordered(self, order: Tensor) -> "Naming":
+    def _reordered(self, order: Tensor) -> "Permutations":
         batch = torch.arange(len(order), device=order.device)[:, None]
         similarity = self.similarity[batch[..., None], order[:, :, None], order[:, None, :]]
-        return Naming(similarity, self.affinity[batch, order], self.geometry)
+        return Permutations(similarity, self.affinity[batch, order], self.geometry)
 
     def _scores(self) -> Tensor:
         return (self.similarity * self.geometry).sum((1, 2)) / 2 + self.affinity.diagonal(0, 1, 2).sum(1)
@@ -88,7 +82,7 @@ class Naming:
 
 
 @dataclass(frozen=True)
-class Namer:
+class PermutationModel:
     """What one participant's clusters are named by."""
 
     kernel: CrossRunKernel
@@ -96,16 +90,17 @@ class Namer:
     """(k, k) the group's, in that kernel."""
     variation: float
     """The variance of a new participant's geometry about the group's."""
-    cues: Tensor
+    evidence: Tensor
     """(k, n) weighted so that their mean over a cluster is its log-likelihood for each name."""
+    constants: Constants
 
-    def evidence(self, labels: Tensor, known: Tensor) -> Naming:
+    def given(self, labels: Tensor, known: Tensor) -> Permutations:
         """For clusterings (B, k, n), and given labels (k, n) that are zero where there are none."""
         states = len(self.geometry)
-        similarity = self.kernel.times(labels) @ labels.mT / self.kernel.pair_counts(labels).clamp_min(1)
+        similarity = self.kernel.rmatmat(labels) @ labels.mT / self.kernel.pair_counts(labels).clamp_min(1)
         misfit = (similarity - self.geometry).square().mean((1, 2), keepdim=True)
-        freedom = states * (states - 1) / 2
-        variation = (TAIL_FREEDOM * self.variation + freedom * misfit) / (TAIL_FREEDOM + freedom)
-        affinity = labels @ self.cues.T / labels.sum(2, keepdim=True).clamp_min(1)
-        affinity += (labels + MISPLACED / states).log() @ known.T
-        return Naming(similarity / variation, affinity, self.geometry)
+        freedom, tail = states * (states - 1) / 2, self.constants.tail_freedom
+        variation = (tail * self.variation + freedom * misfit) / (tail + freedom)
+        affinity = labels @ self.evidence.T / labels.sum(2, keepdim=True).clamp_min(1)
+        affinity += (labels + self.constants.misplaced / states).log() @ known.T
+        return Permutations(similarity / variation, affinity, self.geometry)

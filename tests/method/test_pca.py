@@ -8,10 +8,15 @@ from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
 from ocl_cli.errors import DataError
-from ocl_cli.method.preprocessing import pca as factor
-from ocl_cli.method.preprocessing.pca import Whitened, factor_of
+from ocl_cli.method.alignment.readout import Readout
+from ocl_cli.method.constants import Constants
+from ocl_cli.method.preprocessing.pca import Whitened, leading_vectors, principal_components
 from ocl_cli.method.preprocessing.standardise import standardise, standardised
 from ocl_cli.participant import Participant, StoredMatrix
+
+
+def factor_of(one, voxels, device, **constants):
+    return principal_components(one, voxels, device, Constants(**constants))
 
 
 def person(rows, columns, runs=2, seed=0, **fields):
@@ -41,9 +46,9 @@ def test_faint_components_of_smooth_data_are_exact(rows, columns):
     smooth = gaussian_filter(one.samples.reshape(rows, -1, 5, 9) - 50, (0, 1.2, 1.2, 1.2)).reshape(rows, -1)
     one = replace(one, samples=(smooth + random.normal(size=(rows, 1))).astype("f4"))
     found = factor_of(one, None, "cpu")
-    values = np.linalg.svd(standardised(one).astype(float), compute_uv=False)[: len(found.spectrum)] ** 2
+    values = np.linalg.svd(standardised(one).astype(float), compute_uv=False)[: len(found.eigenvalues)] ** 2
     assert values[-1] < 2e-6 * values[0]
-    np.testing.assert_allclose(found.spectrum, values, rtol=1e-4)
+    np.testing.assert_allclose(found.eigenvalues, values, rtol=1e-4)
     np.testing.assert_allclose(found.basis.T @ found.basis, np.eye(len(values)), atol=1e-5)
 
 
@@ -55,10 +60,12 @@ def test_operators_agree_with_the_dense_matrix(shape):
     data = standardise(one, np.arange(1, columns), "cpu")
     dense, right, left = data.dense(), torch.ones(columns, 2).cumsum(0), torch.ones(rows, 2).cumsum(0)
     assert not dense[1].any() and not dense[:, 0].any()
-    torch.testing.assert_close(data.times(right), dense @ right, atol=2e-2, rtol=1e-3)
-    torch.testing.assert_close(data.transposed_times(left), dense.T @ left, atol=2e-2, rtol=1e-3)
-    whitened = Whitened(factor.factorise(data), 0.25, ridge=1)
-    torch.testing.assert_close(dense @ whitened.voxel_map(right), whitened.times(right), atol=2e-2, rtol=1e-2)
+    torch.testing.assert_close(data.matmat(right), dense @ right, atol=2e-2, rtol=1e-3)
+    torch.testing.assert_close(data.rmatmat(left), dense.T @ left, atol=2e-2, rtol=1e-3)
+    readout = Readout.of_whitened(
+        Whitened(factor_of(one, np.arange(1, columns), "cpu"), 0.25, ridge=1), right
+    )
+    torch.testing.assert_close(dense @ readout.filters(), readout.values, atol=2e-2, rtol=1e-2)
 
 
 def test_runs_are_centred_and_voxels_scaled_once():
@@ -76,18 +83,18 @@ def test_an_unusable_row_enters_no_statistic():
     np.testing.assert_allclose(standardised(spoiled), standardised(one), atol=1e-5)
 
 
-def test_the_sketch_finds_the_leading_components(monkeypatch):
+def test_the_sketch_finds_the_leading_components():
     random = np.random.default_rng(0)
     one = person(120, 150)
     one.samples[:] += 4 * random.normal(size=(120, 3)) @ random.normal(size=(3, 150))
-    exact = factor.factorise(standardise(one, None, "cpu"))
-    monkeypatch.setattr(factor, "EXACT_RANK", 50)
-    monkeypatch.setattr(factor, "SKETCH_RANK", 30)
-    sketch = factor.factorise(standardise(one, None, "cpu"))
+    exact = factor_of(one, None, "cpu")
+    sketch = factor_of(one, None, "cpu", exact_rank=50, sketch_rank=30)
     assert sketch.basis.shape == (120, 30) and sketch.tail_rank == 88
-    torch.testing.assert_close(sketch.spectrum[:3], exact.spectrum[:3], rtol=0.01, atol=0)
+    torch.testing.assert_close(sketch.eigenvalues[:3], exact.eigenvalues[:3], rtol=0.01, atol=0)
     probe = torch.ones(150, 1)
-    both = torch.cat([Whitened(own, 0.25, 1).times(probe) for own in (exact, sketch)], 1)
+    both = torch.cat(
+        [Readout.of_whitened(Whitened(own, 0.25, 1), probe).values for own in (exact, sketch)], 1
+    )
     assert both.T.corrcoef()[0, 1] > 0.95
 
 
@@ -98,9 +105,17 @@ def test_a_participant_is_factored_once_also_from_disk(tmp_path):
     first = factor_of(stored, None, "cpu")
     assert factor_of(stored, None, "cpu") is first
     assert factor_of(stored, np.arange(10), "cpu") is not first
-    torch.testing.assert_close(first.spectrum, factor_of(one, None, "cpu").spectrum)
+    torch.testing.assert_close(first.eigenvalues, factor_of(one, None, "cpu").eigenvalues)
 
 
 def test_one_sample_per_run_is_explained():
     with pytest.raises(DataError, match="varies within a run"):
         standardised(person(4, 5, runs=4))
+
+
+def test_subspace_iteration_finds_the_leading_vectors():
+    matrix = torch.randn(90, 70, generator=torch.Generator().manual_seed(0)) * 0.9 ** torch.arange(70)
+    exact, iterated = (
+        leading_vectors(matrix, 5, Constants(exact_rank=rank, sketch_rank=20)) for rank in (99, 9)
+    )
+    torch.testing.assert_close((exact * iterated).sum(0).abs(), torch.ones(5), atol=1e-3, rtol=0)

@@ -1,0 +1,148 @@
+"""The anchor as an aligner."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Self, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ocl_cli.errors import DataError
+from ocl_cli.method.alignment.anchor.cross_fitting import cross_fit
+from ocl_cli.method.alignment.anchor.features import Features
+from ocl_cli.method.alignment.anchor.group import GroupStatistics
+from ocl_cli.method.alignment.anchor.posterior import Posterior
+from ocl_cli.method.alignment.anchor.summing import sum_up
+from ocl_cli.method.alignment.anchor.switching import assess_naming
+from ocl_cli.method.alignment.base import Aligner, Alignment, Naming, Site
+from ocl_cli.method.alignment.evidence import SharedStimulus
+from ocl_cli.method.alignment.readout import Readout
+from ocl_cli.method.context import Setup
+from ocl_cli.method.encoder import Series
+from ocl_cli.method.outline import Outline
+from ocl_cli.participant import Labelled, Labels, Participant, classes_beyond, unknown_labels
+from ocl_cli.progress import Progress
+from ocl_cli.settings import remedies
+
+
+@dataclass(frozen=True)
+class Anchor(GroupStatistics, Aligner):
+    """Aligns by every kind of evidence that a participant has, and by the geometry of their classes."""
+
+    can_use = ("labels", "geometry", "common space", "shared stimulus")
+    uses_calibration = has_class_columns = True
+
+    @classmethod
+    def fit(
+        cls, training: Sequence[Labelled], setup: Setup, progress: Progress
+    ) -> tuple[Self, dict[Labelled, Series]]:
+        kept = _representatives(training, setup.constants.most_cross_fitted)
+        group, contributions = sum_up(training, kept, setup, progress)
+        if not setup.states.classes:
+            return cls(**vars(group)), {}
+        group, values = cross_fit(group, contributions, progress)
+        series = {one: Series.of(one.participant, own) for one, own in zip(kept, values, strict=True)}
+        return cls(**vars(group)), series
+
+    def align(self, participant: Participant, known: Labels | None, setup: Setup) -> Alignment:
+        known, classes = unknown_labels(len(participant)) if known is None else known, setup.states.classes
+        if strangers := classes_beyond(known, classes):
+            raise DataError(
+                f"The calibration labels of sub-{participant.name} include {', '.join(strangers)}, which the "
+                f"model does not know: its classes are {', '.join(classes)}.\n{remedies.MODEL_CLASSES}"
+            )
+        features = Features(participant, self, setup)
+        labels, components = (
+            setup.states.one_hot(Labelled(participant, known), setup.device),
+            self._components(features),
+        )
+        if not classes:
+            naming = Naming(np.eye(0), (SharedStimulus.name,))
+            return Alignment(Series.of(participant, labels), naming, (), components)
+        posterior, own, chances = Posterior.of(self, features, labels), None, None
+        if posterior.mean_field is not None:
+            inferred, chances = posterior.infer(setup.settings.restarts)
+            own = posterior.own_patterns(inferred)
+        terms = posterior.terms(own)
+        series = Series.of(participant, posterior.log_odds(terms))
+        return Alignment(series, assess_naming(posterior, chances), terms, components)
+
+    @classmethod
+    def merge(cls, sites: Sequence[Site], setup: Setup) -> Self:
+        anchors = [cast(Anchor, site.aligner) for site in sites]
+        pairs = list(zip(anchors, sites, strict=True))
+        if len({SharedStimulus.name in anchor.evidence for anchor in anchors}) > 1:
+            raise DataError(f"Only some of the models align by a shared stimulus. {remedies.SITES_STIMULUS}")
+        evidence = {}
+        for name, first in anchors[0].evidence.items():
+            parts = [anchor.evidence[name] for anchor in anchors if name in anchor.evidence]
+            if len(parts) == len(sites) and (merged := type(first).merge(parts, sites, setup)):
+                evidence[name] = merged
+        source, components = evidence.get(anchors[0].component_source or ""), None
+        if source and all(anchor.component_source == source.name for anchor in anchors):
+            components = source.merge_components(
+                [
+                    source.translate(
+                        anchor.evidence[source.name], cast(Tensor, anchor.components).T, site, setup
+                    )
+                    for anchor, site in pairs
+                ]
+            )
+        # The sites' records do not hold where they were earned with evidence that is now lost.
+        holds = all(anchor.decisive(setup.constants) <= set(evidence) for anchor in anchors)
+        means = ("bin_seconds", "temporal_coupling", "own_weight")
+        return cls(
+            proportions=reduce(add, [site.share * site.places @ one.proportions for one, site in pairs]),
+            geometry=reduce(add, [one.geometry.placed(site.places) for one, site in pairs]),
+            naming_geometry=reduce(add, [one.naming_geometry.placed(site.places) for one, site in pairs]),
+            evidence=evidence,
+            component_source=None if components is None else anchors[0].component_source,
+            components=components,
+            dropped_components=min(anchor.dropped_components for anchor in anchors),
+            switched=sum(anchor.switched for anchor in anchors) * holds,
+            tried=sum(anchor.tried for anchor in anchors) * holds,
+            **{name: sum(site.share * getattr(one, name) for one, site in pairs) for name in means},
+        )
+
+    def translate(self, run: Series, site: Site, setup: Setup) -> Tensor:
+        """A state that the site lacks gets the log-odds of a wrong one."""
+        values = run.values
+        own = torch.nn.functional.one_hot(run.classes, values.shape[1])
+        wrong = (values * (1 - own)).sum(1, keepdim=True) / (values.shape[1] - 1)
+        return values @ site.places.T + wrong * (1 - site.places.sum(1))
+
+    def check(self, person: Outline | Participant) -> None:
+        for evidence in self.evidence.values():
+            evidence.check(person)
+
+    @property
+    def component_count(self) -> int:
+        return 0 if self.components is None else self.components.shape[1]
+
+    @property
+    def second_moments(self) -> Tensor | None:
+        return self.naming_geometry.mean if self.naming_geometry.measured else None
+
+    def _components(self, features: Features) -> Readout | None:
+        """Zeros for somebody who lacks the evidence that they come from."""
+        if self.components is None:
+            return None
+        if (space := features.spaces.get(self.component_source or "")) is not None:
+            return space.readout(self.components)
+        pca = features.setup.pca(features.participant)
+        return Readout(pca, pca.basis.new_zeros(pca.basis.shape[1], self.component_count))
+
+
+def _representatives(training: Sequence[Labelled], count: int) -> list[Labelled]:
+    """An even selection, in which every site and every class appears."""
+    chosen = set(np.linspace(0, len(training) - 1, min(len(training), count)).round().astype(int))
+    traits = [{("site", one.participant.site), *set(one.labels[one.has_class])} for one in training]
+    covered = set().union(*(traits[index] for index in chosen))
+    for index, own in enumerate(traits):
+        if not own <= covered:
+            chosen.add(index)
+            covered |= own
+    return [training[index] for index in sorted(chosen)]

@@ -1,0 +1,131 @@
+"""One participant's log-odds for each state, from all the evidence there is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ocl_cli.method.alignment.anchor.features import Features
+from ocl_cli.method.alignment.anchor.group import GroupStatistics
+from ocl_cli.method.alignment.anchor.inference import MeanField
+from ocl_cli.method.alignment.anchor.kernel import run_count
+from ocl_cli.method.alignment.anchor.permutation import PermutationModel
+from ocl_cli.method.alignment.anchor.proportions import Proportions
+from ocl_cli.method.alignment.evidence import Calibration
+from ocl_cli.method.alignment.readout import Readout
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """A participant under group statistics of which they are no part."""
+
+    group: GroupStatistics
+    features: Features
+    readouts: Mapping[str, Readout]
+    """Each kind of evidence's logits, before weighting."""
+    known: Tensor
+    """(T, k) one-hot calibration labels; zero rows elsewhere."""
+
+    @classmethod
+    def of(cls, group: GroupStatistics, features: Features, known: Tensor) -> "Posterior":
+        """Read out every kind of evidence that the participant has."""
+        spaces = features.spaces.items()
+        found = {name: group.evidence[name].readout(space, known, features.setup) for name, space in spaces}
+        return cls(group, features, {name: one for name, one in found.items() if one is not None}, known)
+
+    @cached_property
+    def mean_field(self) -> MeanField | None:
+        """The inference of the participant's own patterns; None if nothing could guide it."""
+        group, setup = self.group, self.features.setup
+        constants, classes = setup.constants, len(setup.states.classes)
+        guided = bool(self.known.any()) or self._has_decisive
+        if run_count(self.features.participant) < 2 or not (group.geometry.measured or guided):
+            return None
+        kernel = self.features.kernel()
+        permutations = PermutationModel(
+            kernel=self.features.naming_kernel(),
+            geometry=group.naming_geometry.expected(classes, group.proportions, constants),
+            variation=group.naming_geometry.variation(constants)
+            * (1 + 1 / max(float(group.geometry.counts.max()), 1)),
+            evidence=kernel.pool(self._sum(self._weighted("naming_weight"))).T,
+            constants=constants,
+        )
+        known, sizes = kernel.pool(self.known).T, kernel.runs.bincount().tolist()
+        gappy = min(sizes) < max(sizes) and np.mean(sizes) < constants.full_run * classes
+        return MeanField(
+            kernel=kernel,
+            geometry=group.geometry.expected(classes, group.proportions, constants),
+            permutations=permutations,
+            prior=kernel.pool(
+                self._sum(self._weighted("prior_weight")) + self._prior.log_odds
+            ).T.contiguous(),
+            known=known / known.sum(0).clamp_min(1e-6),
+            proportions=self._prior,
+            temporal_coupling=group.temporal_coupling,
+            uneven_runs=bool(gappy) and classes <= constants.most_uneven_classes,
+            constants=constants,
+        )
+
+    def infer(self, starts: int) -> tuple[Tensor, Tensor]:
+        """The bins' named labels (k, n), and (k, k) the chance that what they call a is really b."""
+        assert self.mean_field is not None
+        setup = self.features.setup
+        if self._has_decisive or self.known.any(0).all():
+            starts = min(starts, setup.constants.guided_starts)
+        return self.mean_field.solve(starts, torch.Generator().manual_seed(setup.settings.random_seed))
+
+    def own_patterns(self, labels: Tensor) -> Readout:
+        """The log-odds from the participant's class patterns under these labels, fitted without each run."""
+        assert self.mean_field is not None
+        kernel, labels = self.mean_field.kernel, self.mean_field.refine(labels)
+        weights, offsets = self.mean_field.decoder(labels)
+        by_run = self.features.loadings((weights @ kernel.run_sums(labels)).mT)
+        loadings = by_run.sum(0)
+        return Readout(
+            self.features.whitened().pca,
+            loadings,
+            offsets=offsets[:, kernel.bins].T,
+            cross_fitted=(kernel.runs[kernel.bins], loadings - by_run),
+            gain=kernel.sample_scale,
+        )
+
+    def terms(self, own: Readout | None) -> list[Readout]:
+        """The weighted linear maps that the log-odds are the sum of."""
+        if own is None:
+            return self._weighted("prior_weight")
+        calibration, weight = self.group.evidence[Calibration.name], self.group.own_weight
+        if isinstance(calibration, Calibration) and Calibration.name in self.readouts:
+            weight = calibration.own_weight
+        return [*self._weighted("weight"), own.weighted(weight)]
+
+    def log_odds(self, terms: list[Readout]) -> Tensor:
+        """(T, k) their sum under the proportions prior, centred. Unusable samples have the prior alone."""
+        usable, prior = self.features.whitened().pca.data.row_scale > 0, self._prior
+        logits = self._sum(terms) + prior.log_odds
+        steady = self.features.blurred(logits)[usable].T
+        offsets = prior.balance(steady, torch.zeros_like(steady[:, :1]), prior.constants.final_passes)[1]
+        logits = torch.where(usable[:, None], logits + offsets.T, prior.log_odds)
+        return logits - logits.mean(1, keepdim=True)
+
+    def _weighted(self, weight: str) -> list[Readout]:
+        return [
+            one.weighted(getattr(self.group.evidence[name], weight)) for name, one in self.readouts.items()
+        ]
+
+    def _sum(self, terms: list[Readout]) -> Tensor:
+        return sum((term.values for term in terms), torch.zeros_like(self.known))
+
+    @property
+    def _has_decisive(self) -> bool:
+        return bool(self.group.decisive(self.features.setup.constants) & set(self.readouts))
+
+    @cached_property
+    def _prior(self) -> Proportions:
+        participant, setup = self.features.participant, self.features.setup
+        open_runs = participant.runs[participant.usable & ~self.known.any(1).cpu().numpy()]
+        has_calibration_run = not np.isin(participant.runs[participant.usable], open_runs).all()
+        shares = self.group.proportions if setup.settings.proportions == "training" else None
+        return Proportions(shares, ~self.known.any(0) & has_calibration_run, setup.constants)

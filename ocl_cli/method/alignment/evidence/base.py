@@ -1,0 +1,107 @@
+"""What a kind of evidence provides: `fit`, `features` and `merge`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import add
+from typing import ClassVar, Protocol, Self
+
+from torch import Tensor
+
+from ocl_cli.method.alignment.base import Site
+from ocl_cli.method.alignment.evidence.templates import ClassTemplates
+from ocl_cli.method.alignment.readout import Readout
+from ocl_cli.method.context import Setup
+from ocl_cli.method.outline import Outline
+from ocl_cli.method.records import stored_as
+from ocl_cli.participant import Participant
+
+
+class FeatureSpace(Protocol):
+    """Linear features Z (T, D) of one participant's samples, whose columns mean the same in everybody."""
+
+    def rmatmat(self, weights: Tensor) -> Tensor:
+        """Z' @ weights."""
+
+    def readout(self, weights: Tensor) -> Readout:
+        """Z @ weights."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence(ABC):
+    """A feature space, the group's class templates in it, and the weights that cross-fitting gave it."""
+
+    name: ClassVar[str]
+    """In outputs and in stored models."""
+    names_classes: ClassVar[bool] = True
+    """Whether it can be expected to tell which class is which between people."""
+
+    templates: ClassTemplates | None = field(default=None, metadata=stored_as("patterns"))
+    trust: float = 0.0
+    """From 0 to 1: how clearly it does better than chance between participants."""
+    naming_weight: float = 0.0
+    """For a cluster's mean logits. Samples of one person err together, so more of them do not add up."""
+    prior_weight: float = 0.0
+    """For a sample's logits, without the participant's own patterns."""
+    weight: float = 0.0
+    """For a sample's logits, beside the participant's own patterns."""
+
+    @classmethod
+    def variant(cls, name: str) -> type["Evidence"]:
+        """The kind that is stored under this name."""
+        return {kind.name: kind for kind in cls.__subclasses__()}[name]
+
+    @classmethod
+    def fit(cls, participants: Sequence[Participant], setup: Setup) -> Self | None:
+        """What is learned without labels, or None if these participants do not offer this evidence."""
+        return cls()
+
+    @abstractmethod
+    def features(self, participant: Participant, setup: Setup) -> FeatureSpace | None:
+        """The participant's features, or None if they lack this evidence."""
+
+    def learn(self, features: FeatureSpace, labels: Tensor) -> ClassTemplates | None:
+        """One training participant's part in the templates, given one-hot labels (T, k)."""
+        return ClassTemplates.of(features.rmatmat(labels / labels.sum(0).clamp_min(1)).T, labels)
+
+    def readout(self, features: FeatureSpace, known: Tensor, setup: Setup) -> Readout | None:
+        """The participant's log-odds for each state, up to scale, given their known labels (T, k)."""
+        if self.templates is None:
+            return None
+        weights, offsets = self.templates.decoder(setup.constants)
+        return replace(features.readout(weights), offsets=offsets)
+
+    def components(self, participants: Sequence[Participant], setup: Setup) -> Tensor | None:
+        """(D, c) the leading directions of the feature space, if they are worth embedding."""
+        return None
+
+    def check(self, person: Outline | Participant) -> None:  # noqa: B027
+        """Refuse somebody who must have this evidence and does not."""
+
+    @classmethod
+    def merge(cls, parts: Sequence[Self], sites: Sequence[Site], setup: Setup) -> Self | None:
+        """All sites' evidence as one, or None if it cannot be carried between them."""
+        return cls()._pooled(parts, sites, setup)
+
+    def translate(self, part: Self, values: Tensor, site: Site, setup: Setup) -> Tensor:
+        """Rows (m, D) of a site's feature space in this merged one."""
+        return values
+
+    def merge_components(self, parts: Sequence[Tensor]) -> Tensor:
+        """(D, c) one set of directions from the sites' translated ones, each (c, D)."""
+        raise NotImplementedError
+
+    def _pooled(self, parts: Sequence[Self], sites: Sequence[Site], setup: Setup) -> Self:
+        """With the sum of the sites' templates, and the mean of their weights."""
+        pairs = list(zip(parts, sites, strict=True))
+        templates = [
+            part.templates.placed(self.translate(part, part.templates.sums, site, setup), site.places)
+            for part, site in pairs
+            if part.templates is not None
+        ]
+        weights = {
+            name: sum(site.share * getattr(part, name) for part, site in pairs)
+            for name in ("trust", "naming_weight", "prior_weight", "weight")
+        }
+        return replace(self, templates=reduce(add, templates) if templates else None, **weights)

@@ -1,0 +1,128 @@
+"""A shared stimulus: time courses that everybody has give each participant corresponding features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ocl_cli.errors import DataError
+from ocl_cli.method.alignment.base import Site
+from ocl_cli.method.alignment.evidence.base import Evidence
+from ocl_cli.method.alignment.readout import Projection
+from ocl_cli.method.constants import Constants
+from ocl_cli.method.context import Setup
+from ocl_cli.method.outline import Outline
+from ocl_cli.method.preprocessing.pca import Whitened, leading_vectors, left_singular, with_fixed_signs
+from ocl_cli.participant import Array, Participant
+from ocl_cli.settings import remedies
+
+LEAST_OVERLAP = 0.5
+"""The share of the stimulus that a participant must have in common with the model."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedStimulus(Evidence):
+    """The features are a participant's samples through the voxel patterns that follow each time course."""
+
+    name = "shared stimulus"
+
+    moments: Array
+    """(S,) rising."""
+    courses: Tensor
+    """(S, D) orthonormal, the most widely shared first."""
+
+    @classmethod
+    def fit(cls, participants: Sequence[Participant], setup: Setup) -> Self | None:
+        """The leading eigenvectors of the sum of all participants' whitened kernels."""
+        parts = []
+        for one in participants:
+            if one.shared is None:
+                return None
+            scores = _whitened_stimulus(one, setup).scores[:, : setup.constants.rank_per_participant]
+            parts.append((one.shared.moments, scores.clone()))
+        evidence = cls._spanning(parts, setup.constants)
+        for one in participants:
+            evidence.check(one)
+        return evidence
+
+    def features(self, participant: Participant, setup: Setup) -> Projection:
+        assert participant.shared is not None
+        stimulus, pca, alpha = (
+            _whitened_stimulus(participant, setup),
+            setup.pca(participant),
+            setup.settings.alpha,
+        )
+        _, rows, places = np.intersect1d(participant.shared.moments, self.moments, return_indices=True)
+        courses = self.courses.new_zeros(len(participant.shared.moments), self.courses.shape[1])
+        courses[rows] = self.courses[places]
+        filters = stimulus.rmatmat(stimulus.whiten(courses))
+        features = pca.data.matmat(filters)
+        axes, eigenvalues = left_singular(features.T)
+        scale = (len(features) / eigenvalues.pow(alpha).sum()).sqrt()
+        whitening = axes * (scale * eigenvalues.pow((alpha - 1) / 2)) @ axes.T
+        return Projection(pca, features @ whitening, filters @ whitening)
+
+    def components(self, participants: Sequence[Participant], setup: Setup) -> Tensor:
+        return self._first(setup.settings.components)
+
+    def check(self, person: Outline | Participant) -> None:
+        if not (person.has_shared if isinstance(person, Outline) else person.shared):
+            raise DataError(
+                f"The model aligns by a shared stimulus, but none was given for sub-{person.name}.\n"
+                + remedies.MODEL_STIMULUS
+            )
+        if isinstance(person, Participant) and person.shared:
+            own = person.shared.moments
+            both = int(np.isin(own, self.moments).sum())
+            if both < LEAST_OVERLAP * min(len(own), len(self.moments)):
+                raise DataError(
+                    f"Only {both} of sub-{person.name}'s {len(own)} volumes of the shared task fall on the "
+                    "model's.\nThe shared task needs the same runs and repetition time in everybody."
+                )
+
+    @classmethod
+    def merge(cls, parts: Sequence[Self], sites: Sequence[Site], setup: Setup) -> Self:
+        ranked = []
+        for part, site in zip(parts, sites, strict=True):
+            # Earlier courses are made longer, so that the merged ones keep their order.
+            ranks = torch.arange(1, part.courses.shape[1] + 1, device=part.courses.device)
+            ranked.append((part.moments, part.courses / ranks**0.25 * site.share**0.5))
+        return cls._spanning(ranked, setup.constants)._pooled(parts, sites, setup)
+
+    def translate(self, part: Self, values: Tensor, site: Site, setup: Setup) -> Tensor:
+        return values @ part.courses.T @ self.courses[np.searchsorted(self.moments, part.moments)]
+
+    def merge_components(self, parts: Sequence[Tensor]) -> Tensor:
+        return self._first(min(map(len, parts)))
+
+    def _first(self, count: int) -> Tensor:
+        return torch.eye(self.courses.shape[1], device=self.courses.device)[:, :count].contiguous()
+
+    @classmethod
+    def _spanning(cls, parts: Sequence[tuple[Array, Tensor]], constants: Constants) -> Self:
+        """The leading components of several sets of time courses, each given with its moments."""
+        moments = np.unique(np.concatenate([own for own, _ in parts]))
+        widths = [courses.shape[1] for _, courses in parts]
+        joined = parts[0][1].new_zeros(len(moments), sum(widths))
+        for target, (own, courses) in zip(joined.split(widths, 1), parts, strict=True):
+            target[np.searchsorted(moments, own)] = courses
+        rank = min(constants.stimulus_rank, max(len(moments) // constants.moments_per_component, 2))
+        return cls(moments=moments, courses=with_fixed_signs(leading_vectors(joined, rank, constants)))
+
+
+def _whitened_stimulus(participant: Participant, setup: Setup) -> Whitened:
+    assert participant.shared is not None
+    if "stimulus" not in participant.derived:
+        count = len(participant.shared.moments)
+        participant.derived["stimulus"] = Participant(
+            participant.name,
+            participant.shared.samples,
+            np.zeros(count, int),
+            np.ones(count, bool),
+            participant.voxels,
+            space=participant.space,
+        )
+    return Whitened(setup.pca(participant.derived["stimulus"]), setup.settings.alpha)

@@ -1,0 +1,144 @@
+"""The method's tuning constants. A model stores them, so a later change leaves its answers alone."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Constants:
+    """Every number, besides the settings and the encoder's weights, that shapes a model's answers."""
+
+    # Principal components
+    exact_rank: int = 2000
+    """Beyond this many samples and voxels, a full decomposition is too slow."""
+    sketch_rank: int = 512
+    """The components that a random projection then finds."""
+    kernel_ridge: float = 1.0
+    """Times the mean eigenvalue, added before whitening, so that the faintest components are not raised."""
+    naming_alpha: float = 0.75
+    """Whitening evens out the distances that name the classes, so naming uses little of it."""
+    discriminant_ridge: float = 0.5
+    """The ridge under full whitening, which suits evidence that only has to tell classes apart."""
+
+    # Class templates
+    template_ridge: float = 0.05
+    """Stabilises the inverse of the templates' Gram matrix."""
+    template_prior: float = 0.5
+    """Pulls the Wiener filter toward the plain mean templates."""
+    least_shared: float = 0.01
+    """The share of the templates' variance that is always taken to be common to people."""
+    prior_trust: float = 0.5
+    """Anatomy and a shared stimulus usually work, even where too few participants can prove it."""
+    decisive_trust: float = 0.75
+    """Above this trust, evidence can name the classes without help."""
+    margin_floor: float = 0.05
+    """The least variance of a margin between two classes, as a share of its squared mean."""
+
+    # Shared stimulus
+    stimulus_rank: int = 128
+    """The most shared time courses."""
+    moments_per_component: int = 6
+    """A short stimulus supports fewer."""
+    rank_per_participant: int = 384
+    """The components that one participant brings to them."""
+
+    # Volumes
+    bins_per_block: int = 3
+    """Single volumes are too noisy to cluster, so they are pooled in this many bins per block."""
+    shortest_bin: float = 2.0
+    """Seconds. The haemodynamic response blurs anything quicker."""
+    temporal_coupling: float = 0.75
+    """How much a bin's evidence counts for its neighbours within a very long block."""
+
+    # Factors that outweigh the classes
+    most_dropped: int = 4
+    """Leading components that may be left out of the kernel."""
+    dropping_gain: float = 1.1
+    """They are left out only if the classes then explain this much more of it."""
+    dropping_participants: int = 4
+    """On so many training participants that is measured."""
+
+    # The group's second-moment matrix
+    assumed_signal: float = 0.3
+    """Its diagonal, where nobody has two runs to measure it."""
+    assumed_variation: float = 0.25
+    """Its variance between people as a share of its mean square, where one person gave it."""
+    shrinkage: float = 1.0
+    """The multiple of its sampling error that is removed, so that a symmetric design names no class."""
+
+    # Mean-field inference
+    start_noise: float = 2.0
+    """The SD of the random log-odds that a start adds to the prior."""
+    guided_starts: int = 8
+    """Starts that suffice where decisive evidence, or a label for every class, leads."""
+    most_labels: int = 400_000
+    """Starts x states x bins in one batch: long recordings get fewer starts."""
+    annealing_steps: int = 16
+    """Steps before the clusters are first named."""
+    first_inverse_temperature: float = 0.5
+    """Annealing starts soft, which avoids poor optima."""
+    annealing_share: float = 0.7
+    """The share of those steps after which the inverse temperature is 1."""
+    settling_steps: int = 10
+    """Steps after each naming."""
+    finalists: int = 32
+    """The best solutions, which are averaged."""
+    refining_steps: int = 6
+    """Last steps, in which the clusters follow the participant's own second moments."""
+    own_share: float = 0.5
+    """The weight of those beside the group's."""
+    group_pairs: float = 0.1
+    """A cluster with fewer than this share of the usual pairs keeps the group's second moments."""
+    damping: float = 0.5
+    """The share of each update that is taken. Whole updates oscillate."""
+    least_noise: float = 0.2
+    """The kernel's variance about the model is never taken to be smaller."""
+    full_run: float = 0.85
+    """Samples per class. Below it so many are missing that run means are worth estimating."""
+    most_uneven_classes: int = 32
+    """With more, estimating run means costs much and changes little."""
+
+    # Label permutations
+    random_permutations: int = 128
+    """Starts of the search for the best names."""
+    misplaced: float = 0.03
+    """The least chance that a labelled sample lies in another class's cluster."""
+    tail_freedom: float = 8
+    """Second moments vary by a Student distribution: an atypical participant's say less about names."""
+    sure_naming: float = 0.85
+    """Below this mean chance that a class has its own name, a participant is called ambiguous."""
+    untested_risk: float = 0.5
+    """The risk of label switching for somebody who lacks evidence that the training participants had."""
+
+    # The proportions prior
+    firmness: float = 0.8
+    """1 would enforce the proportions. Below it, clear evidence can leave a class nearly empty."""
+    final_passes: int = 20
+    """Sinkhorn passes over the final log-odds."""
+    absence_odds: float = 1.5
+    """The log-odds against a class that a calibration run lacks."""
+
+    # Cross-fitting
+    most_cross_fitted: int = 12
+    """Everybody shapes the anchor. So many also set its weights and train the rest, which bounds the cost."""
+    cross_fitting_starts: int = 50
+    """The most starts of their inference."""
+    most_calibrated: int = 6
+    """So many are fitted again with their first run as calibration."""
+    least_own_weight: float = 0.02
+    """Calibration can make a participant's own patterns useful where, without labels, they were not."""
+    weight_prior: float = 5.0
+    """The prior SD of the weight of a score with unit spread. It keeps weights finite where nothing errs."""
+
+    # The nu-SVM
+    softening: float = 2.0
+    """The temperature of the probabilities that it reads. On log-odds, far rivals would bend a boundary."""
+    least_sharpness: float = 0.1
+    """Keeps those probabilities from being constant."""
+    svm_rows: int = 2400
+    """A kernel SVM's time grows faster than its rows, so it gets an even selection of about so many."""
+    least_per_class: int = 40
+    """Rows that a class gets however many classes there are."""
+    most_per_class: int = 160
+    """Rows beyond which class evidence teaches the SVM nothing new."""
+    nu_per_error: float = 3.5
+    """Below twice the share of errors, nu leaves no margin and the boundary is arbitrary."""

@@ -1,0 +1,38 @@
+"""What a user can do about the method's errors and notes, in terms of the flags. The method names none."""
+
+ONE_KIND = "Select one kind with --input."
+SHARED_TASK_FOR_ALL = "Leave them out, or drop --shared-task."
+TWO_CLASSES = "Check --label-column and --conditions."
+LABELS_OR_STIMULUS = (
+    "Add events, or name a stimulus that everybody had with --shared-task (with --preset anchored)."
+)
+KEEP_VOXELS = "Drop --keep-voxels and use a smaller --mask, or give data in a template space."
+OVERLAPPING_MASKS = "Give them one --mask, or treat the masks as personal with --common-space no."
+ANCHOR = "Use --preset anchored."
+MODEL_KIND = "Give the --input and --samples that the model was trained with, or fit a new model."
+MODEL_SPACE = "Select the model's --space, or align without anatomy with --common-space no."
+MODEL_MASK = "Give the --mask that the model was trained with, or fit a new model."
+MODEL_STIMULUS = "Name that task with --shared-task, or fit a model without it."
+MODEL_CLASSES = "Select those with --conditions."
+ENCODER_FOLDER = "Give it to --init, not --model."
+SITES_KIND = "Fit them with the same --samples."
+SITES_COLUMNS = "Use a common space, or --preset anchored."
+SITES_STIMULUS = "Give all or none --shared-task."
+SITES_START = "Give every site the same --init and --random-seed."
+START = "--init takes zero, random, or a folder that `ocl pretrain` has finished."
+FEWER_DIMENSIONS = "Lower --dimensions to at most {}."
+SMALLER_STEPS = "Try a lower --learning-rate."
+
+
+def more_evidence(*, runs: int, calibrated: bool, shared_stimulus: bool, common_space: bool) -> str:
+    """What would help to name the classes, leaving out what the participant already has."""
+    helpful = {
+        "a second run": runs < 2,
+        "a calibration run (--calibration-run)": runs > 1 and not calibrated,
+        f"{'more' if calibrated else 'a few'} labels (`ocl suggest`)": runs > 1,
+        "a shared stimulus (--shared-task)": not shared_stimulus,
+        "data in a common space": not common_space,
+    }
+    *first, last = [advice for advice, helps in helpful.items() if helps]
+    text = f"{', '.join(first)} or {last}" if first else last
+    return f"{text[0].upper()}{text[1:]} would help."
