@@ -11,7 +11,6 @@ from ocl_cli.evaluation import tables
 from ocl_cli.evaluation.analyses.studies import study_tasks
 from ocl_cli.evaluation.cohort import Cohort
 from ocl_cli.evaluation.cross_validation.folds import Fold
-from ocl_cli.evaluation.cross_validation.grids import Grid, grid_for
 from ocl_cli.evaluation.cross_validation.outcomes import Outcome
 from ocl_cli.evaluation.cross_validation.runner import Runner
 from ocl_cli.evaluation.cross_validation.search import search
@@ -47,8 +46,7 @@ class Experiment:
             for one in test:
                 if strangers := classes_beyond(one.known, taught):
                     raise DataError(
-                        f"The calibration labels of sub-{one.name} include "
-                        f"{_listed(strangers)}, which "
+                        f"The calibration labels of sub-{one.name} include {_listed(strangers)}, which "
                         "no training participant has.\nSelect the classes that they share with --conditions."
                     )
                 if untaught := set(one.truth) - taught:
@@ -56,9 +54,8 @@ class Experiment:
                         f"sub-{one.name} has {_listed(untaught)}, which no training participant of its "
                         "fold has. Those samples count as errors; see --conditions and --condition-map."
                     )
-        if "voxels" in self.evaluation.baselines and not common_space(
-            [m.participant for m in self.cohort.values()]
-        ):
+        participants = [one.participant for one in self.cohort.values()]
+        if "voxels" in self.evaluation.baselines and not common_space(participants):
             warnings.append(
                 "The participants share no space, so the voxels baseline pairs columns as they are stored."
             )
@@ -66,14 +63,15 @@ class Experiment:
 
     def run(self, runner: Runner) -> Results:
         """Compute what is not kept yet, and tabulate."""
-        warnings, seed = self.check(), self.settings.random_seed
-        chosen, searched, skipped = search(self._able, self._grids, self.evaluation.inner_folds, runner)
+        seed, able = self.settings.random_seed, [task.testable(self.cohort) for task in self._given]
+        chosen, searched, warnings = search([one for one in able if one.fold.test], self.evaluation, runner)
         tasks = self._outer_tasks(chosen)
         finished = list(zip(tasks, runner.run(tasks, "Scoring folds and controls"), strict=True))
-        reasons = self._obstacles() + _failures(finished)
+        reasons = self._obstacles({task.method for task in chosen}) + _failures(finished)
         studied, study_reasons = self._run_studies(runner)
         scores, ours = tables.scores_table(finished), tables.predictions_of(finished, "ocl")
         detailed = [outcome for task, outcome in finished if task.detailed]
+        warnings += [text for outcome in detailed for text in outcome.warnings]
         return Results(
             folds=tables.folds_table(self.folds, self.cohort),
             search=searched,
@@ -86,15 +84,11 @@ class Experiment:
             timing=tables.timing_table(finished),
             studies=tables.studies_table(studied),
             unavailable=pd.DataFrame(
-                dict.fromkeys(reasons + study_reasons).keys(), columns=["name", "reason"]
+                list(dict.fromkeys(reasons + study_reasons)), columns=["name", "reason"]
             ),
             predictions=ours,
             models={name: outcome.model for outcome in detailed for name in outcome.predictions},
-            warnings=list(
-                dict.fromkeys(
-                    warnings + skipped + [text for outcome in detailed for text in outcome.warnings]
-                )
-            ),
+            warnings=list(dict.fromkeys(warnings)),
         )
 
     @cached_property
@@ -106,17 +100,6 @@ class Experiment:
         """One task for each method and fold, with the settings as the user gave them."""
         methods = ("ocl", *self.evaluation.baselines)
         return [FoldTask(method, fold, self.settings) for method in methods for fold in self.folds]
-
-    @cached_property
-    def _able(self) -> list[FoldTask]:
-        tasks = [one.testable(self.cohort) for one in self._given]
-        return [task for task in tasks if task.fold.test]
-
-    @cached_property
-    def _grids(self) -> dict[str, Grid]:
-        participants = [one.participant for one in self.cohort.values()]
-        methods = {task.method for task in self._given}
-        return {name: grid_for(name, self.settings, self.evaluation, participants) for name in methods}
 
     def _outer_tasks(self, chosen: Sequence[FoldTask]) -> list[FoldTask]:
         """The controls keep each fold's chosen settings, so that they test the pipeline that is reported."""
@@ -130,7 +113,7 @@ class Experiment:
             for task in (*ours, *siblings, *chosen[len(ours) :])
         ]
 
-    def _obstacles(self) -> Reasons:
+    def _obstacles(self, scored: Collection[str]) -> Reasons:
         blocked: dict[tuple[str, str], list[str]] = {}
         for task in self._given if self._has_labels else ():
             training = [self.cohort[name] for name in task.fold.training]
@@ -138,14 +121,14 @@ class Experiment:
                 reason = METHODS[task.method].obstacle(self.cohort[name], training)
                 if reason and self.cohort[name].scored.any():
                     blocked.setdefault((task.method, reason), []).append(f"sub-{name}")
-        runs = {task.method for task in self._able}
         return [
-            (method, f"Not for {', '.join(names)}. {reason}" if method in runs else reason)
+            (method, f"Not for {', '.join(names)}. {reason}" if method in scored else reason)
             for (method, reason), names in blocked.items()
         ]
 
     def _run_studies(self, runner: Runner) -> tuple[list[tuple[str, str, FoldTask, Outcome]], Reasons]:
-        planned, reasons, with_noise = [], [], "noise" in self.evaluation.controls
+        planned: list[tuple[str, str, FoldTask]] = []
+        reasons, with_noise = [], "noise" in self.evaluation.controls
         for study in self.evaluation.studies if self._has_labels else ("films",):
             try:
                 planned += [(study, *one) for one in study_tasks(study, self._given, self.cohort, with_noise)]

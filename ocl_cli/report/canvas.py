@@ -14,18 +14,6 @@ INK, MUTED, FAINT, OURS, ALARM = "#1c2733", "#5d6b7a", "#c9d1da", "#1763b8", "#b
 WIDTH = 9.6
 """Inches across the page."""
 
-_PALETTE = (
-    "#1763b8",
-    "#e08a1e",
-    "#1b9e77",
-    "#c2457e",
-    "#7b5fc0",
-    "#8c6d31",
-    "#39a9cf",
-    "#6b7785",
-    "#9aa823",
-    "#d1493f",
-)
 _LONGEST_LABEL = 18
 _STYLE: dict[Any, Any] = {
     "axes.edgecolor": FAINT,
@@ -61,8 +49,8 @@ def panels(count: int, height: float, width: float = WIDTH, **options: Any) -> t
 
 def colours(names: Sequence[str]) -> dict[str, Any]:
     """A colour for each name."""
-    if len(names) <= len(_PALETTE):
-        return dict(zip(names, _PALETTE, strict=False))
+    if len(names) <= 10:
+        return {name: matplotlib.colormaps["tab10"](index) for index, name in enumerate(names)}
     return {name: matplotlib.colormaps["turbo"](index / len(names)) for index, name in enumerate(names)}
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from ocl_cli.bids import Study, open_study
 from ocl_cli.bids.derivatives import Derivatives
 from ocl_cli.evaluation.cross_validation.folds import Fold, outer_folds, participant_splits
-from ocl_cli.evaluation.cross_validation.grids import grid_for
+from ocl_cli.evaluation.cross_validation.grids import grid_for, points
 from ocl_cli.evaluation.cross_validation.runner import Runner
 from ocl_cli.evaluation.experiment import Experiment
 from ocl_cli.evaluation.results import Results
@@ -24,7 +24,7 @@ from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
-from ocl_cli.workflows.support.evaluate_inputs import check_onsets, read_cohort, read_noise
+from ocl_cli.workflows.support.evaluate_inputs import check_onsets, read_cohort
 from ocl_cli.workflows.support.evaluate_outputs import remove_outputs, write_outputs
 from ocl_cli.workflows.support.identity import check_start, twin_warnings
 from ocl_cli.workflows.support.models import labelled_names
@@ -105,26 +105,15 @@ def evaluate(
         out.check("evaluate", recorded, running.overwrite)
         recordings, cohort = read_cohort(study, names, progress)
         experiment = Experiment(cohort, folds, settings, evaluation)
-        experiment.check()
-        noise = (
-            read_noise(study, names, method.random_seed, progress) if "noise" in evaluation.controls else {}
-        )
+        warnings, seed = twin_warnings(study, names) + experiment.check(), method.random_seed
+        noise = read_cohort(study, names, progress, seed)[1] if "noise" in evaluation.controls else {}
         kept = _start(out, recorded, running.overwrite)
-        runner = Runner(
-            cohort,
-            noise,
-            method.random_seed,
-            executor=executor,
-            device=device,
-            kept=kept,
-            scratch=scratch,
-            progress=progress,
-        )
+        runner = Runner(cohort, noise, seed, executor, device, kept, scratch, progress)
         with closing(runner):
             results = experiment.run(runner)
             if evaluation.onset_check:
                 results = replace(results, onsets=check_onsets(study, cohort, runner))
-        results = replace(results, warnings=twin_warnings(study, names) + results.warnings)
+        results = replace(results, warnings=warnings + results.warnings)
         for warning in results.warnings:
             logger.warning(warning)
         progress("Writing the report", 0, 1)
@@ -152,10 +141,10 @@ def _count_fits(folds: Sequence[Fold], settings: TrialSettings, evaluation: Eval
     """How often ocl is fitted for the search, the scores and the controls."""
     grid = grid_for("ocl", settings, evaluation)
     inner = {one.training for fold in folds for one in participant_splits(fold, evaluation.inner_folds)}
-    fits = len(inner) * len(grid.fits) * (len(grid.points) > 1) + len(folds) * (1 + len(evaluation.controls))
+    fits = len(inner) * len(grid) * (len(points(grid)) > 1) + len(folds) * (1 + len(evaluation.controls))
     if fits > _MANY_FITS:
         unused = {
-            "--search-limit": len(grid.fits) > 1 and not evaluation.search_limit,
+            "--search-limit": len(grid) > 1 and not evaluation.search_limit,
             "--folds": not (evaluation.folds or evaluation.by_site),
             "--executor slurm": evaluation.executor != "slurm",
         }

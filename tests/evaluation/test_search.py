@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ocl_cli.errors import UsageError
-from ocl_cli.evaluation.cross_validation.grids import grid_for
+from ocl_cli.evaluation.cross_validation.grids import grid_for, points
 from ocl_cli.evaluation.cross_validation.search import choose
 from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
 
@@ -30,34 +30,34 @@ def test_without_the_given_settings_the_best_point_that_ran_wins():
 
 
 def test_the_quick_grid_covers_anchor_encoder_and_classifier_but_respects_the_user():
-    assert {name for point in grid().points for name in point} == {
+    assert {name for point in points(grid()) for name in point} == {
         "alpha",
         "iterations",
         "nu",
         "kernel",
         "kernel_scale",
     }
-    assert {name for point in grid(given={"nu": 0.3, "alpha": 0.9}).points for name in point}.isdisjoint(
+    assert {name for point in points(grid(given={"nu": 0.3, "alpha": 0.9})) for name in point}.isdisjoint(
         {"nu", "alpha"}
     )
-    assert grid().points[0] == {}
+    assert points(grid())[0] == {} and len(points(grid())) == 7
 
 
 def test_baselines_are_searched_too():
-    assert {name for point in grid("srm").points for name in point} == {"srm_features", "nu"}
-    assert grid("srm", search="off").points == [{}]
+    assert {name for point in points(grid("srm")) for name in point} == {"srm_features", "nu"}
+    assert points(grid("srm", search="off")) == [{}]
 
 
 def test_classifier_settings_cost_no_fit():
     own = grid(grid=("alpha=0.2,0.4", "nu=0.1,0.2,0.3"))
-    assert (len(own.fits), len(own.points)) == (2, 6)
+    assert (len(own), len(points(own))) == (2, 6)
 
 
 def test_the_papers_grid_is_valid_and_can_be_sampled():
     full, sampled = grid(search="paper"), grid(search="paper", search_limit=5)
-    assert len(full.fits) == 5 * 5 * 5 * 4 * 4
-    assert len(sampled.fits) == 5 and sampled == grid(search="paper", search_limit=5)
-    assert all(TrialSettings(**point).kernel == "rbf" for point in sampled.points)
+    assert len(full) == 5 * 5 * 5 * 4 * 4
+    assert len(sampled) == 5 and sampled == grid(search="paper", search_limit=5)
+    assert all(TrialSettings(**point).kernel == "rbf" for point in points(sampled))
 
 
 def test_a_huge_grid_is_refused():

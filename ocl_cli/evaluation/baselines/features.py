@@ -98,7 +98,7 @@ def whiten(participant: Participant, samples: Array, alpha: float = 0.0) -> Arra
         components, singular, _ = randomized_svd(wide, _SKETCH_RANK, n_iter=2, random_state=0)
         eigenvalues = singular**2
     count, total = int(participant.usable.sum()), float(np.square(rows).sum())
-    rank = max(min(count - len(runs), np.count_nonzero(power)), 1)
+    rank = max(min(count - len(runs), int(np.count_nonzero(power))), 1)
     floor = _EIGENVALUE_FLOOR * total / rank
     remainder = max(total - eigenvalues.sum(), 0) / max(rank - len(eigenvalues), 1)
     exponent = (alpha - 1) / 2

@@ -28,7 +28,7 @@ from ocl_cli.settings.evaluation import TrialSettings
 _ROUNDS = 5
 _OWN_WEIGHT, _CALIBRATED_OWN_WEIGHT = 0.3, 0.6
 _CALIBRATION_WEIGHT = 0.1
-_NEEDS = "It needs a common space, or calibration labels of two classes from another run."
+_NEEDS = "It needs a common space, or else two runs and calibration labels of two classes."
 
 
 class Linear(Method):
@@ -56,10 +56,9 @@ class Linear(Method):
 
     @staticmethod
     def obstacle(held_out: Scorable, training: Sequence[Scorable]) -> str | None:
-        in_one_space = common_space([one.participant for one in (held_out, *training)]) is not None
-        return (
-            None if in_one_space or (held_out.is_calibrated and np.ptp(held_out.participant.runs)) else _NEEDS
-        )
+        shares_space = common_space([one.participant for one in (held_out, *training)]) is not None
+        has_two_runs = len(set(held_out.participant.runs)) > 1
+        return None if shares_space or (held_out.is_calibrated and has_two_runs) else _NEEDS
 
     @staticmethod
     def fit_grid(given: TrialSettings, participants: Sequence[Participant]) -> list[Changes]:

@@ -3,7 +3,6 @@
 import math
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -28,17 +27,8 @@ PAPER_GRID: dict[str, tuple[Any, ...]] = {
 }
 
 
-@dataclass(frozen=True)
-class Grid:
-    """Every fit is tried with every classifier, which costs little."""
-
-    fits: list[Changes]
-    classifiers: list[Changes]
-
-    @property
-    def points(self) -> list[Changes]:
-        """All combinations, with the classifiers changing fastest."""
-        return [fit | classifier for fit, classifier in product(self.fits, self.classifiers)]
+Grid = list[tuple[Changes, tuple[Changes, ...]]]
+"""Each fit's changes, with the changes to its classifier, which need no new fit."""
 
 
 def grid_for(
@@ -47,25 +37,24 @@ def grid_for(
     evaluation: EvaluationSettings,
     participants: Sequence[Participant] = (),
 ) -> Grid:
-    """What the search tries for a method. The quick grid varies one setting of the fit at a time."""
-    if evaluation.search == "off":
-        return Grid([{}], [{}])
+    """What the search tries for a method. The quick grid varies one setting at a time."""
+    grid: Grid = [({}, ({},))]
     if method == "ocl" and (evaluation.grid or evaluation.search == "paper"):
         grid = _full_grid(parse_grid(evaluation.grid) if evaluation.grid else PAPER_GRID)
-    else:
+    elif evaluation.search == "quick":
+        chosen = {name for name, value in vars(TrialSettings()).items() if value != getattr(given, name)}
         fits, classifiers = METHODS[method].fit_grid(given, participants), METHODS[method].classifier_grid
-        grid = Grid(_left_open(fits, given), _left_open(classifiers, given))
-    if method != "ocl" or evaluation.search_limit is None or len(grid.fits) <= evaluation.search_limit:
+        grid = [({}, ({}, *filter(chosen.isdisjoint, classifiers)))]
+        grid += [(fit, ({},)) for fit in filter(chosen.isdisjoint, fits)]
+    if method != "ocl" or evaluation.search_limit is None or len(grid) <= evaluation.search_limit:
         return grid
-    drawn = random.Random(given.random_seed).sample(range(len(grid.fits)), evaluation.search_limit)
-    return Grid([grid.fits[index] for index in sorted(drawn)], grid.classifiers)
+    drawn = random.Random(given.random_seed).sample(range(len(grid)), evaluation.search_limit)
+    return [grid[index] for index in sorted(drawn)]
 
 
-def _left_open(candidates: Sequence[Changes], given: TrialSettings) -> list[Changes]:
-    """The given settings, then the candidates that override no choice of the user's."""
-    defaults = TrialSettings()
-    chosen = {name for name, value in vars(given).items() if value != getattr(defaults, name)}
-    return [{}, *(changes for changes in candidates if chosen.isdisjoint(changes))]
+def points(grid: Grid) -> list[Changes]:
+    """Every combination that the grid tries, in its order."""
+    return [fit | classifier for fit, classifiers in grid for classifier in classifiers]
 
 
 def _full_grid(values: Mapping[str, Sequence[Any]]) -> Grid:
@@ -76,8 +65,8 @@ def _full_grid(values: Mapping[str, Sequence[Any]]) -> Grid:
         )
     cheap = {name: options for name, options in values.items() if name in ClassifierSettings.types()}
     costly = {name: options for name, options in values.items() if name not in cheap}
-    return Grid(_combinations(costly), _combinations(cheap))
+    return [(fit, _combinations(cheap)) for fit in _combinations(costly)]
 
 
-def _combinations(values: Mapping[str, Sequence[Any]]) -> list[Changes]:
-    return [dict(zip(values, point, strict=True)) for point in product(*values.values())]
+def _combinations(values: Mapping[str, Sequence[Any]]) -> tuple[Changes, ...]:
+    return tuple(dict(zip(values, point, strict=True)) for point in product(*values.values()))

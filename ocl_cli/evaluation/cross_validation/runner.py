@@ -3,12 +3,14 @@
 import hashlib
 import logging
 import pickle
+import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, partial
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,7 +24,7 @@ from ocl_cli.evaluation.methods import Ocl
 from ocl_cli.evaluation.statistics.controls import permuted
 from ocl_cli.executors import Executor
 from ocl_cli.method import Model, load_model, save_model
-from ocl_cli.progress import Progress, silent
+from ocl_cli.progress import Progress
 
 logger = logging.getLogger(__name__)
 
@@ -37,12 +39,11 @@ class Runner:
         real: Cohort,
         noise: Cohort,
         seed: int,
-        *,
         executor: Executor,
         device: str,
         kept: Path,
         scratch: Path,
-        progress: Progress = silent,
+        progress: Progress,
     ) -> None:
         """Outcomes stay in `kept`. Workers read the data from `scratch`, which the caller deletes."""
         shuffled = {name: permuted(one, seed) for name, one in real.items()}
@@ -57,11 +58,10 @@ class Runner:
         """The tasks' outcomes, in their order. Sites are fitted first, each as a job of its own."""
         paths = [self._path(task, ".npz") for task in tasks]
         outcomes = {path: load_outcome(path) for path in set(paths)}
-        pending = {path: task for path, task in zip(paths, tasks, strict=True) if _is_open(outcomes[path])}
-        if len(pending) < len(outcomes):
-            logger.info(
-                "%s: %d of %d are kept from before.", description, len(outcomes) - len(pending), len(outcomes)
-            )
+        done = {path for path, outcome in outcomes.items() if outcome and not outcome.failure}
+        pending = {path: task for path, task in zip(paths, tasks, strict=True) if path not in done}
+        if done:
+            logger.info("%s: %d of %d are kept from before.", description, len(done), len(outcomes))
         sites = {
             path: {self._path(site, ".model"): site for site in task.by_site(self.cohorts[task.control])}
             for path, task in pending.items()
@@ -138,19 +138,15 @@ class _Worker:
 def caught_warnings() -> Iterator[list[str]]:
     """Collect the package's warnings in place of showing them, as a worker has nowhere to show them."""
     messages: list[str] = []
-
-    class Collector(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if record.getMessage() not in messages:
-                messages.append(record.getMessage())
-
-    package = logging.getLogger("ocl_cli")
+    handler, package = BufferingHandler(sys.maxsize), logging.getLogger("ocl_cli")
+    handler.setLevel(logging.WARNING)
     before = package.handlers, package.propagate
-    package.handlers, package.propagate = [Collector(logging.WARNING)], False
+    package.handlers, package.propagate = [handler], False
     try:
         yield messages
     finally:
         package.handlers, package.propagate = before
+        messages += dict.fromkeys(record.getMessage() for record in handler.buffer)
 
 
 @lru_cache(maxsize=1)
@@ -164,10 +160,6 @@ def _start(init: str) -> list[tuple[str, int, int]]:
     """Tells a pretrained folder from one that has since been trained further."""
     files = [] if init in ("zero", "random") else sorted(Path(init).glob("*.*"))
     return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-
-
-def _is_open(outcome: Outcome | None) -> bool:
-    return outcome is None or outcome.failure is not None
 
 
 def _checked(outcome: Outcome | None, path: Path) -> Outcome:

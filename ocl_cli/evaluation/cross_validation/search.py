@@ -1,30 +1,35 @@
 """The inner loop: choose each fold's settings on its training participants alone."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from ocl_cli.evaluation.cohort import Cohort
-from ocl_cli.evaluation.cross_validation.folds import Fold, inner_folds
-from ocl_cli.evaluation.cross_validation.grids import Grid
+from ocl_cli.evaluation.cross_validation.folds import inner_folds
+from ocl_cli.evaluation.cross_validation.grids import Grid, grid_for, points
 from ocl_cli.evaluation.cross_validation.outcomes import Outcome
 from ocl_cli.evaluation.cross_validation.runner import Runner
 from ocl_cli.evaluation.cross_validation.tasks import FoldTask
 from ocl_cli.evaluation.statistics import balanced_accuracy, interval
 from ocl_cli.participant import Array
+from ocl_cli.settings.evaluation import EvaluationSettings
 
 SMALLEST_GAIN = 0.02
 _COLUMNS = ["method", "fold", "settings", "balanced_accuracy", "n_inner", "chosen"]
 
 
 def search(
-    outer: Sequence[FoldTask], grids: Mapping[str, Grid], inner_count: int, runner: Runner
+    outer: Sequence[FoldTask], evaluation: EvaluationSettings, runner: Runner
 ) -> tuple[list[FoldTask], pd.DataFrame, list[str]]:
     """The outer tasks with their chosen settings, a table of every point that was tried, and warnings."""
-    inner = [_inner_tasks(task, grids[task.method], runner.cohorts["none"], inner_count) for task in outer]
+    cohort = runner.cohorts["none"]
+    participants = [one.participant for one in cohort.values()]
+    given = {task.method: task.settings for task in outer}
+    grids = {name: grid_for(name, settings, evaluation, participants) for name, settings in given.items()}
+    inner = [_inner_tasks(task, grids[task.method], cohort, evaluation.inner_folds) for task in outer]
     flat = [task for fits in inner for fit in fits for task in fit]
     finished = runner.run(_sharing_fits(flat), "Searching the grid")
     warnings = [
@@ -34,15 +39,12 @@ def search(
     ]
     outcomes, chosen, rows = iter(finished), [], []
     for task, fits in zip(outer, inner, strict=True):
-        grid = grids[task.method]
-        scores = [
-            score for fit in fits for score in _scores([(one.fold, next(outcomes)) for one in fit], grid)
-        ]
-        points = grid.points
-        given = next((i for i, point in enumerate(points) if task.with_settings(point) == task), None)
-        best = choose(scores, given) if any(score is not None for score in scores) else given or 0
-        chosen.append(task.with_settings(points[best]))
-        for index, (point, score) in enumerate(zip(points, scores, strict=False)):
+        scores = [score for fit in fits for score in _scores(fit, [next(outcomes) for _ in fit])]
+        tried = points(grids[task.method])
+        same = next((i for i, point in enumerate(tried) if task.with_settings(point) == task), None)
+        best = choose(scores, same) if any(score is not None for score in scores) else same or 0
+        chosen.append(task.with_settings(tried[best]))
+        for index, (point, score) in enumerate(zip(tried, scores, strict=False)):
             if score is not None:
                 words = " ".join(f"{name}={value}" for name, value in point.items()) or "as given"
                 rows.append((task.method, task.fold.name, words, score.mean(), len(score), index == best))
@@ -66,11 +68,11 @@ def choose(scores: Sequence[Array | None], given: int | None) -> int:
 
 def _inner_tasks(outer: FoldTask, grid: Grid, cohort: Cohort, count: int) -> list[list[FoldTask]]:
     """For each of the grid's fits, one task per inner fold."""
-    folds = inner_folds(outer.fold, cohort, count) if len(grid.points) > 1 else []
-    tasks = [
-        replace(outer, fold=fold, classifiers=tuple(grid.classifiers)).testable(cohort) for fold in folds
+    folds = inner_folds(outer.fold, cohort, count) if len(points(grid)) > 1 else []
+    able = [task for fold in folds if (task := replace(outer, fold=fold).testable(cohort)).fold.test]
+    return [
+        [replace(task.with_settings(fit), classifiers=tried) for task in able] for fit, tried in grid if able
     ]
-    return [[task.with_settings(fit) for task in tasks if task.fold.test] for fit in grid.fits]
 
 
 def _sharing_fits(tasks: Sequence[FoldTask]) -> list[FoldTask]:
@@ -88,11 +90,11 @@ def _sharing_fits(tasks: Sequence[FoldTask]) -> list[FoldTask]:
     ]
 
 
-def _scores(finished: Sequence[tuple[Fold, Outcome]], grid: Grid) -> list[Array | None]:
-    """For each classifier, the scores of the folds' own test participants. An outcome may hold others too."""
-    if not finished or any(outcome.failure for _, outcome in finished):
-        return [None] * len(grid.classifiers)
-    predictions = [outcome.predictions[name] for fold, outcome in finished for name in fold.test]
-    return list(
-        np.array([[balanced_accuracy(one.truth, row) for row in one.predicted] for one in predictions]).T
-    )
+def _scores(tasks: Sequence[FoldTask], outcomes: Sequence[Outcome]) -> list[Array | None]:
+    """For each classifier, the scores of the tasks' own test participants. An outcome may hold others too."""
+    if any(outcome.failure for outcome in outcomes):
+        return [None] * len(tasks[0].classifiers)
+    found = [
+        one.predictions[name] for task, one in zip(tasks, outcomes, strict=True) for name in task.fold.test
+    ]
+    return list(np.array([[balanced_accuracy(one.truth, row) for row in one.predicted] for one in found]).T)

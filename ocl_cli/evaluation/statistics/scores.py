@@ -10,7 +10,8 @@ _CONFIDENCE_EDGES = (0, 0.2, 0.4, 0.6, 0.8, 0.9, 1)
 
 def balanced_accuracy(truth: Array, predicted: Array) -> float:
     """The mean recall of the classes that occur in `truth`."""
-    return float(np.mean([np.mean(predicted[truth == name] == name) for name in np.unique(truth)]))
+    classes = np.unique(truth, return_inverse=True)[1]
+    return float(np.mean(np.bincount(classes, truth == predicted) / np.bincount(classes)))
 
 
 def score(truth: Array, predicted: Array) -> dict[str, float]:

@@ -19,20 +19,28 @@ _MOST_FOR_ONSETS = 6
 
 
 def read_cohort(
-    study: Study, names: Sequence[str], progress: Progress
+    study: Study, names: Sequence[str], progress: Progress, noise_seed: int | None = None
 ) -> tuple[dict[str, Recording], Cohort]:
-    """The participants' recordings, and the cohort that they make."""
-    recordings, cohort = _read(study, names, None, "Reading participants", progress)
+    """The participants' recordings and their cohort. With a seed, noise takes the place of every volume."""
+    description = "Reading participants" if noise_seed is None else "Reading the noise control"
+    # As in `classify`, a localiser or answered questions serve only the participant who is held out.
+    differs = study.inputs.calibration_task or study.inputs.calibration_labels
+    plain = study.with_settings(**vars(training_inputs(study))) if differs else None
+    recordings, cohort = {}, {}
+    for done, name in enumerate(names):
+        progress(description, done, len(names))
+        recordings[name] = study.load(name, noise_seed)
+        cohort[name] = replace(
+            as_scorable(recordings[name]),
+            fingerprint=study.fingerprint(name),
+            without_calibration=as_scorable(plain.load(name, noise_seed)) if plain else None,
+        )
+    progress(description, len(names), len(names))
     if study.describe(names[0]).classes and not any(one.scored.any() for one in cohort.values()):
         raise DataError(
             "Every labelled sample is used for calibration, so none is left to score.\nCalibrate on fewer."
         )
     return recordings, cohort
-
-
-def read_noise(study: Study, names: Sequence[str], seed: int, progress: Progress) -> Cohort:
-    """The same participants and design, with noise in place of every volume."""
-    return _read(study, names, seed, "Reading the noise control", progress)[1]
 
 
 def check_onsets(study: Study, cohort: Cohort, runner: Runner) -> pd.DataFrame:
@@ -62,31 +70,8 @@ def _at_shift(study: Study, names: Sequence[str], decoder: str, offset: float) -
     ]
 
 
-def _read(
-    study: Study, names: Sequence[str], noise_seed: int | None, description: str, progress: Progress
-) -> tuple[dict[str, Recording], Cohort]:
-    # As in `classify`, a localiser or answered questions serve only the participant who is held out.
-    differs = study.inputs.calibration_task or study.inputs.calibration_labels
-    plain = study.with_settings(**vars(training_inputs(study))) if differs else None
-    recordings, cohort = {}, {}
-    for done, name in enumerate(names):
-        progress(description, done, len(names))
-        recordings[name] = study.load(name, noise_seed)
-        trainee = as_scorable(plain.load(name, noise_seed)) if plain else None
-        cohort[name] = replace(
-            as_scorable(recordings[name], study.fingerprint(name)), without_calibration=trainee
-        )
-    progress(description, len(names), len(names))
-    return recordings, cohort
-
-
-def as_scorable(recording: Recording, fingerprint: str = "") -> Scorable:
+def as_scorable(recording: Recording) -> Scorable:
     """The recording as the evaluation sees it."""
     return Scorable(
-        recording.participant,
-        recording.labels,
-        recording.known,
-        recording.scored,
-        recording.events,
-        fingerprint,
+        recording.participant, recording.labels, recording.known, recording.scored, recording.events
     )

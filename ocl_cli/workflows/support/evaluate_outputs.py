@@ -1,10 +1,8 @@
 """What `ocl evaluate` writes: tables, class maps, the report and the methods paragraph."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
-from ocl_cli.atomic import writing
 from ocl_cli.bids import Recording, Study
 from ocl_cli.bids.derivatives import Derivatives, read_record, sidecar_of, write_image, write_table
 from ocl_cli.evaluation.analyses.maps import class_maps
@@ -61,15 +59,11 @@ def write_outputs(
 
 def remove_outputs(out: Derivatives) -> None:
     """Delete this analysis's report, tables and maps, so that none outlives its participants or settings."""
-    is_classifys = read_record(sidecar_of(out.scores)).get("Command") == "classify"
-    tables = [out.group_file(name) for name in _TABLES if name != "scores" or not is_classifys]
-    maps = list(out.root.glob(f"sub-*/**/*_desc-{out.desc}_statmap.*"))
-    for path in (out.report, *tables, *map(sidecar_of, tables), *maps):
-        with writing(path):
-            path.unlink(missing_ok=True)
-    for folder in (parent for path in maps for parent in path.relative_to(out.root).parents[:-1]):
-        with suppress(OSError):  # It holds other results.
-            (out.root / folder).rmdir()
+    from_classify = read_record(sidecar_of(out.scores)).get("Command") == "classify"
+    tables = [out.group_file(name) for name in _TABLES if name != "scores" or not from_classify]
+    for path in (*tables, *out.root.glob(f"sub-*/**/*_desc-{out.desc}_statmap.*")):
+        out.remove(path)
+    out.report.unlink(missing_ok=True)
 
 
 def _write_maps(
