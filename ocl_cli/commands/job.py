@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 10.0
 _MOST_ALIKE, _MOST_ALIKE_WARNINGS = 2, 5
+_READERS = ("ocl_cli.bids", "ocl_cli.findings", "ocl_cli.imaging", "ocl_cli.signal")
 
 
 def run_job(call: Invocation) -> None:
@@ -66,7 +67,7 @@ class Messages(logging.Handler):
         if text in self._shown:
             return
         self._shown.add(text)
-        if self.level > logging.DEBUG and record.name.startswith("ocl_cli.bids"):
+        if self.level > logging.DEBUG and record.name.startswith(_READERS):
             shape = re.sub(r"\S*\d\S*", "", text)  # The reader counts the same things for every run.
             self._alike[shape] += 1
             most = _MOST_ALIKE_WARNINGS if record.levelno >= logging.WARNING else _MOST_ALIKE

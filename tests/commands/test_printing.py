@@ -9,6 +9,7 @@ import pytest
 from ocl_cli.commands import main
 from ocl_cli.commands.catalogue import Invocation
 from ocl_cli.errors import DataError
+from ocl_cli.findings import Remarks
 from tests.cli import refuse, run
 
 logger = logging.getLogger("ocl_cli.example")
@@ -55,7 +56,7 @@ def test_quiet_keeps_results_and_warnings_and_the_log_keeps_everything(workflow,
 def test_counts_for_every_run_are_cut_short_on_the_terminal(workflow, tmp_path):
     def reading(call, progress):
         for number in range(9):
-            logging.getLogger("ocl_cli.bids.example").info("Dropped %d voxels of run-%d.", number, number)
+            Remarks().note(f"Dropped {number} voxels of run-{number}.")
         return {}
 
     workflow(reading)
