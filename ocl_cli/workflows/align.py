@@ -15,19 +15,9 @@ from ocl_cli.settings.commands import AlignSettings, ModelSettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
+from ocl_cli.workflows.support import models
 from ocl_cli.workflows.support.analysis import Analysis
 from ocl_cli.workflows.support.checks import check_decoding, check_fits, labelled_names
-from ocl_cli.workflows.support.models import (
-    describe_model,
-    fit_into,
-    is_current,
-    kept_model,
-    read_training,
-    result_settings,
-    saved_model,
-    trained_on,
-    warn_if_outdated,
-)
 from ocl_cli.workflows.support.outputs import check_tables, clear_orphans
 from ocl_cli.workflows.support.plan import plan
 from ocl_cli.workflows.support.provenance import without_calibration
@@ -97,28 +87,25 @@ def align_group(
     job = Analysis("align group", bids_dir, out_dir, inputs, method, running, participants, options, progress)
     training, folder = _checked_training(job, targets=()), job.out.model
     job.out.check("model", without_calibration(job.settings), overwrite=True)
-    earlier = kept_model(job, folder)
-    names = sorted(entry["name"] for entry in trained_on(earlier)) if earlier else []
+    earlier = models.kept_model(job, folder)
+    names = sorted(entry["name"] for entry in models.trained_on(earlier)) if earlier else []
     if not set(names) <= set(training):
-        check_settings(
-            folder, {"participant_label": names}, {"participant_label": training}, running.overwrite
-        )
+        was, now = {"participant_label": names}, {"participant_label": training}
+        check_settings(folder, was, now, running.overwrite)
     if running.dry_run:
         return plan(job.study, job.study.names, job.method, job.cohort) | {"fits": 1}
-    read_training(job, training)
+    models.read_training(job, training)
     job.out.start()
     with locked(folder):
-        model = kept_model(job, folder)
-        if model is not None and is_current(job, model, training):
+        model = models.kept_model(job, folder)
+        if model is not None and models.is_current(job, model, training):
             logger.info("%s is already fitted on these data with these settings.", folder)
         else:
-            model = fit_into(job, training, folder)
+            model = models.fit_into(job, training, folder)
         job.out.record("model", without_calibration(job.settings))
     if earlier is not None and earlier.digest != model.digest:
-        logger.warning(
-            "The model has changed. Embeddings of the earlier one do not match new ones: redo them."
-        )
-    return describe_model(model, folder)
+        logger.warning("The model has changed. Earlier embeddings do not match new ones: redo them.")
+    return models.describe_model(model, folder)
 
 
 def align(
@@ -173,8 +160,8 @@ def align(
     """
     options, step = options or AlignSettings(), "align participant"
     job = Analysis(step, bids_dir, out_dir, inputs, method, running, participants, options, progress)
-    model, names = saved_model(job), job.study.names
-    settings = result_settings(job, model)
+    model, names = models.saved_model(job), job.study.names
+    settings = models.result_settings(job, model)
     if options.save_transforms and not has_linear_map(model.settings if model else job.method):
         raise UsageError(
             f"--preset {settings['preset']} has no linear map from voxels. Drop it or --save-transforms."
@@ -186,16 +173,15 @@ def align(
         if model:
             check_decoding(model, job.study, name)
     if running.dry_run:
-        return plan(job.study, names, job.method, None if model else job.cohort, model) | {
-            "fits": int(not model)
-        }
+        cohort = None if model else job.cohort
+        return plan(job.study, names, job.method, cohort, model) | {"fits": int(model is None)}
 
     recordings = job.recordings
     if model is None:
-        read_training(job, training)
+        models.read_training(job, training)
         job.out.start()
         with locked(job.out.model):  # Of jobs that start side by side, the first fits and the others wait.
-            model = kept_model(job, job.out.model) or fit_into(job, training, job.out.model)
+            model = models.kept_model(job, job.out.model) or models.fit_into(job, training, job.out.model)
     for recording in recordings.values():
         model.check(recording.participant)
     job.out.start()
@@ -222,8 +208,8 @@ def align(
         logger.warning(_CALIBRATED)
     if is_shared_task:
         logger.warning(_ALIGNED_ON)
-    warn_if_outdated(job, model, seen if options.model else None)
-    described = describe_model(model, options.model or job.out.model)
+    models.warn_if_outdated(job, model, seen if options.model else None)
+    described = models.describe_model(model, options.model or job.out.model)
     return {"participants": rows, **described, "output": str(out_dir)}
 
 

@@ -7,19 +7,10 @@ from ocl_cli.errors import DataError
 from ocl_cli.findings import listed
 from ocl_cli.locks import locked
 from ocl_cli.method import Model
+from ocl_cli.workflows.support import models
 from ocl_cli.workflows.support.analysis import Analysis
 from ocl_cli.workflows.support.checks import check_decoding, check_fits, labelled_names
 from ocl_cli.workflows.support.identity import check_start, saw_labels
-from ocl_cli.workflows.support.models import (
-    fit_into,
-    is_current,
-    kept_model,
-    read_training,
-    result_settings,
-    saved_model,
-    trained_on,
-    warn_if_outdated,
-)
 from ocl_cli.workflows.support.plan import plan
 from ocl_cli.workflows.support.provenance import without_calibration
 
@@ -33,7 +24,7 @@ class HeldOutModels:
     """
 
     def __init__(self, job: Analysis, allow_in_sample: bool = False) -> None:
-        self.job, self.saved, named = job, saved_model(job), job.options.model
+        self.job, self.saved, named = job, models.saved_model(job), job.options.model
         if self.saved is not None and not self.saved.classes:
             raise DataError(
                 f"{named or job.out.model} was fitted without labels, so it has no classes to predict.\n"
@@ -47,12 +38,12 @@ class HeldOutModels:
                 "`classify --allow-in-sample` goes on regardless."
             )
         self.in_sample, held_out = (seen, []) if named else ([], seen)
-        self.settings = result_settings(job, self.saved)
+        self.settings = models.result_settings(job, self.saved)
         job.out.check(job.step, without_calibration(self.settings), job.running.overwrite)
         if not named:
             check_start(job.method, job.study, held_out)
             if self.saved is not None and len(held_out) < len(job.study.names):
-                warn_if_outdated(job, self.saved)
+                models.warn_if_outdated(job, self.saved)
         self.training = {name: self._others(name) for name in held_out}
         self.unfitted = []
         for name in job.study.names:
@@ -76,7 +67,7 @@ class HeldOutModels:
             if model := self._existing(name):
                 model.check(recording.participant)
             else:
-                read_training(self.job, self.training[name])
+                models.read_training(self.job, self.training[name])
 
     def model_for(self, name: str) -> Model:
         """The participant's model, which is fitted now if need be."""
@@ -84,7 +75,7 @@ class HeldOutModels:
             return self.saved
         folder = self.job.out.held_out_model(name)
         with locked(folder):
-            return self._existing(name) or fit_into(self.job, self.training[name], folder)
+            return self._existing(name) or models.fit_into(self.job, self.training[name], folder)
 
     def _others(self, name: str) -> tuple[str, ...]:
         if others := tuple(other for other in labelled_names(self.job.cohort) if other != name):
@@ -99,11 +90,11 @@ class HeldOutModels:
         if name not in self.training:
             return self.saved
         job, training = self.job, self.training[name]
-        model = kept_model(job, job.out.held_out_model(name))
+        model = models.kept_model(job, job.out.held_out_model(name))
         if model is None or name in model.seen:
             return None
-        if not is_current(job, model, training, allow_added=not job.running.overwrite):
+        if not models.is_current(job, model, training, allow_added=not job.running.overwrite):
             return None
-        if len(trained_on(model)) < len(training):
+        if len(models.trained_on(model)) < len(training):
             logger.info("Participants were added since the held-out models were fitted; --overwrite refits.")
         return model

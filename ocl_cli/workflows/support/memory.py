@@ -3,7 +3,7 @@
 The capitalised numbers are measured: `python -m benchmarks.memory` checks them.
 """
 
-from collections.abc import Collection
+from collections.abc import Sequence
 
 from ocl_cli.bids import Summary
 from ocl_cli.bids.loading.cache import STORE_FROM_BYTES
@@ -29,19 +29,18 @@ BASELINE_COPIES, MOST_SVM_SAMPLES, MOST_SVM_VALUES = 2, 6000, 2**28
 """Of the training samples of a baseline's SVM."""
 _FLOAT = 4
 
+People = Sequence[Summary]
 
-def job_memory(
-    in_memory: Collection[Summary], on_disk: Collection[Summary], method: MethodSettings, fits: bool
-) -> float:
-    """The peak in bytes of a job that reads these participants, and decodes them or also fits a model."""
-    people = [*in_memory, *on_disk]
-    held = sum(map(_samples, in_memory)) + _too_small_for_disk(on_disk)
+
+def job_memory(people: People, on_disk: People, method: MethodSettings, fits: bool) -> float:
+    """The peak in bytes of a job that reads these people, and decodes them or also fits a model."""
+    held = sum(map(_samples, people)) - _stored(on_disk)
     return LIBRARIES + held + max(_reading(people), _method(people, method, fits))
 
 
-def evaluation_memory(people: Collection[Summary], method: MethodSettings, workers: int) -> float:
+def evaluation_memory(people: People, method: MethodSettings, workers: int) -> float:
     """The peak in bytes of `evaluate` with its worker processes. A single worker is the main process."""
-    held = 2 * _too_small_for_disk(people)  # The data, and the noise control.
+    held = 2 * (sum(map(_samples, people)) - _stored(people))  # The data, and the noise control.
     rows = min(sum(sum(one.classes.values()) for one in people), MOST_SVM_SAMPLES)
     values = min(rows * max(one.voxels for one in people), MOST_SVM_VALUES)
     baseline = _FLOAT * BASELINE_COPIES * (values + rows**2)
@@ -55,11 +54,11 @@ def _samples(one: Summary) -> float:
     return _FLOAT * (one.samples + one.shared_volumes) * one.voxels
 
 
-def _too_small_for_disk(people: Collection[Summary]) -> float:
-    return sum(size for size in map(_samples, people) if size < STORE_FROM_BYTES)
+def _stored(people: People) -> float:
+    return sum(size for size in map(_samples, people) if size >= STORE_FROM_BYTES)
 
 
-def _reading(people: Collection[Summary]) -> float:
+def _reading(people: People) -> float:
     return _FLOAT * READING_COPIES * max((one.volumes + one.shared_volumes) * one.voxels for one in people)
 
 
@@ -67,14 +66,14 @@ def _factor(one: Summary) -> float:
     return _FLOAT * sum(rows * min(rows, one.voxels, MOST_RANK) for rows in (one.samples, one.shared_volumes))
 
 
-def _factors(people: Collection[Summary]) -> float:
+def _factors(people: People) -> float:
     return sum(FACTOR_COPIES * _factor(one) + _FLOAT * VOXEL_VECTORS * one.voxels for one in people)
 
 
-def _method(people: Collection[Summary], method: MethodSettings, fits: bool) -> float:
+def _method(people: People, method: MethodSettings, fits: bool) -> float:
     """Everybody's factors, the work on the largest participant, and what a fit pools over voxels."""
     work = max(_samples(one) + PCA_COPIES * _factor(one) for one in people)
-    pooled = list(people)[: MOST_POOLED if fits else 1]
+    pooled = people[: MOST_POOLED if fits else 1]
     spaces = {one.space for one in people}
     filters = min(max(one.shared_volumes for one in people) // VOLUMES_PER_FILTER, MOST_FILTERS)
     copies = COMPONENT_COPIES if len(spaces) == 1 and None not in spaces and not filters else 0

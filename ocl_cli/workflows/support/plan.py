@@ -24,13 +24,10 @@ def plan(
     """
     selected = [study.describe(name) for name in names]
     if cohort or model:
-        training = (
-            [cohort.describe(name) for name in labelled_names(cohort) or cohort.names] if cohort else []
-        )
-        others = [] if cohort is study else training
-        in_memory = selected * (not study.work_dir) + others * (not (cohort or study).work_dir)
-        on_disk = selected * bool(study.work_dir) + others * bool((cohort or study).work_dir)
-        memory = job_memory(in_memory, on_disk, method, fits=model is None)
+        training = [*map(cohort.describe, labelled_names(cohort) or cohort.names)] if cohort else []
+        read = {cohort or study: training} | {study: selected}
+        on_disk = [one for source, people in read.items() for one in people if source.work_dir]
+        memory = job_memory([one for people in read.values() for one in people], on_disk, method, not model)
     else:
         check_fits(method, study, study, {tuple(n for n in names if n != name): [name] for name in names})
         training, memory = selected, evaluation_memory(selected, method, workers)
