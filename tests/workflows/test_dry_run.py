@@ -1,5 +1,6 @@
 """A dry run raises what the real run would, and neither reads a voxel to find it."""
 
+import nibabel as nib
 import numpy as np
 import pytest
 
@@ -59,6 +60,52 @@ def test_calibration_classes_that_nobody_else_has(refused, estimates_study, tmp_
     study = copy_study(estimates_study, tmp_path / "study")
     change_labels(study, "03", lambda labels: np.where(labels == "class01", "rare", labels))
     assert "sub-03 include rare" in refused(65, step, study, "--calibration-run", 1)
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_a_participant_without_the_shared_task(refused, simulated, tmp_path, step):
+    study = copy_study(simulated(film=40), tmp_path / "study")
+    for path in list(study.rglob("sub-02_task-film*")):
+        path.unlink()
+    assert "sub-02" in refused(65, step, study, "--shared-task", "film").split("Error:")[1]
+
+
+@pytest.fixture(scope="module")
+def common(simulated):
+    return simulated(anatomy="common", film=40)
+
+
+@pytest.fixture(scope="module")
+def model(common, tmp_path_factory):
+    flags = ("--shared-task", "film", "--participant-label", "01", "02", *QUICK)
+    return succeed("align", common, tmp_path_factory.mktemp("fitted"), "group", *flags)["model"]
+
+
+@pytest.mark.parametrize("step", STEPS[1:4])
+@pytest.mark.parametrize(
+    ("flags", "hint"),
+    [
+        (("--samples", "events"), "one sample per event"),
+        (("--resample", 4), "space"),
+        (("--no-model-settings", "--task", "categories"), "shared stimulus"),
+    ],
+)
+def test_a_model_that_does_not_suit_the_data(refused, common, model, step, flags, hint):
+    message = refused(65, step, common, "--model", model, "--participant-label", "04", *flags)
+    assert hint in message.split("Error:")[1]
+
+
+def test_a_mask_that_misses_the_model_s_voxels(refused, common, tmp_path):
+    brain = nib.load(min(common.rglob("*_desc-brain_mask.nii.gz")))
+    left = np.indices(brain.shape)[0] < brain.shape[0] // 2
+    for name, side in (("left", left), ("right", ~left)):
+        nib.Nifti1Image((side * brain.get_fdata()).astype(np.uint8), brain.affine).to_filename(
+            tmp_path / f"{name}.nii"
+        )
+    flags = ("--task", "categories", "--mask", tmp_path / "left.nii", "--participant-label", "01", "02")
+    model = succeed("align", common, tmp_path / "fit", "group", *flags, *QUICK)["model"]
+    flags = ("--model", model, "--mask", tmp_path / "right.nii", "--participant-label", "04")
+    assert "only 0 of the model's" in refused(65, "classify participant", common, *flags)
 
 
 def test_tables_of_another_calibration(estimates_study, tmp_path):

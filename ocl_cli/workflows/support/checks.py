@@ -38,12 +38,6 @@ def check_fits(
         checked[classes] += 1
         if checked[classes] <= 2:  # Two leave-one-out folds cover everybody; further ones only cost time.
             check_plan(method, people)
-            if len(classes) == 1 or not (classes or people[0].has_shared):
-                found = f"a single class, {min(classes)!r}" if classes else "no labelled class"
-                raise DataError(
-                    f"The training participants of {cohort.bids_dir} have {found}; fitting takes two.\n"
-                    "Check --raw, --label-column and --conditions. A film without labels needs --shared-task."
-                )
         # Those who never train must be like those who do, but that their classes may be any.
         others = [replace(_outline(study, name), classes=()) for name in targets if name not in outlines]
         if others := [one for one in others if one.space == people[0].space]:

@@ -31,7 +31,7 @@ class Result:
         self.out, self.name, self.model, self.settings = job.out, name, model, settings
         self.recording = job.recordings[name]
         self.decoding = model.decode(self.recording.participant, self.recording.known)
-        self.in_sample = is_in_sample(model, job.study, name)
+        self.in_sample = is_in_sample(model, job.study, name, self.recording.participant)
         self.calibrated = self.recording.known is not None and model.uses_calibration
         for note in self.decoding.notes:
             logger.log(logging.WARNING if self.decoding.ambiguous else logging.INFO, "sub-%s: %s", name, note)
