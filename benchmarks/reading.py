@@ -24,7 +24,6 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
 from sklearn.neighbors import NearestCentroid
 
 from ocl_cli.bids import open_study
-from ocl_cli.bids.query.names import parse_name
 from ocl_cli.imaging.images import open_series
 from ocl_cli.imaging.masks import read_mask
 from ocl_cli.imaging.sampling import Sampler
@@ -65,7 +64,7 @@ def mask_with_ocl(folder: Path) -> Callable[[], Any]:
     """Reading and masking alone, which is what NiftiMasker does here."""
 
     def work() -> Any:
-        series = open_series([parse_name(folder / IMAGE)])
+        series = open_series(folder / IMAGE)
         voxels = np.flatnonzero(read_mask({None: folder / "roi.nii.gz"}).on(series.grid))
         return series.read(Sampler(series.grid, series.grid, voxels))
 

@@ -1,14 +1,17 @@
 """Problems gathered so as to be raised together, and remarks that are logged once."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from ocl_cli.errors import DataError, MissingInputError, OclError, UsageError
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("ocl_cli.bids.findings")  # The command line folds like messages of this package.
 
 _MOST_LISTED = 100
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Problems:
@@ -25,6 +28,14 @@ class Problems:
         except OclError as error:
             for part in getattr(error, "parts", [error]):
                 self._errors.setdefault(str(part), part)
+
+    def each(self, function: Callable[[T], R], items: Iterable[T]) -> dict[T, R]:
+        """The results for those items that give no error."""
+        results = {}
+        for item in items:
+            with self.gather():
+                results[item] = function(item)
+        return results
 
     def raise_any(self) -> None:
         """Raise them as one, of the kind that has to be mended first."""

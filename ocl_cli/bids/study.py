@@ -7,20 +7,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ocl_cli.bids.loading import reading as loading
-from ocl_cli.bids.loading.cache import FORMAT_VERSION, content_digest, digest
-from ocl_cli.bids.loading.consistency import Outline, check_together, outline
-from ocl_cli.bids.loading.plan import Plan, make_plan
+from ocl_cli.bids.checks.cohort import Outline, check_together
+from ocl_cli.bids.checks.images import check_register
+from ocl_cli.bids.loading.calibration import Answer, read_answers
+from ocl_cli.bids.loading.digests import content_digest, digest, full_digest
+from ocl_cli.bids.loading.inventory import Inventory, take_inventory
+from ocl_cli.bids.loading.reading import load
 from ocl_cli.bids.loading.recording import Recording, Summary
-from ocl_cli.bids.metadata.calibration import Answer, read_answers
 from ocl_cli.bids.query.layout import Dataset
 from ocl_cli.bids.query.names import natural
 from ocl_cli.bids.query.selection import Selection, select
-from ocl_cli.bids.query.sites import SiteColumn, find_datasets
+from ocl_cli.bids.query.sites import find_datasets, read_sites, site_of
 from ocl_cli.errors import NoMatchError, UsageError
 from ocl_cli.findings import Problems, Remarks, listed
 from ocl_cli.settings.inputs import InputSettings
 
+_FINGERPRINT_VERSION = 1
+_PER_RUN_SPACES = ("native", "func", "boldref", "scanner")
 _LOCATIONS = ("raw", "derivatives", "dataset", "mask", "bids_filter_file", "calibration_labels")
 """Settings that say where files are. What the files hold enters a fingerprint, but not where they lie."""
 
@@ -31,7 +34,7 @@ def open_study(
     participants: Sequence[str] | None = None,
     work_dir: Path | None = None,
 ) -> "Study":
-    """Find the images of these participants, or of all. No image is opened, and no other folder listed."""
+    """Find the images of these participants, or of all. No voxel is read, and no other folder listed."""
     wanted = (
         tuple(dict.fromkeys(name.removeprefix("sub-") for name in participants)) if participants else None
     )
@@ -51,7 +54,8 @@ class Study:
     def __post_init__(self) -> None:
         self._datasets = find_datasets(self.bids_dir, self.inputs)
         self._selections = _select(self._datasets, self.wanted, self.inputs, self.remarks)
-        self._site_columns: dict[Dataset, SiteColumn] = {}
+        self._sites: dict[Dataset, dict[str, set[str]] | None] = {}
+        self._registered: set[str] = set()
         self._outlines: dict[str, Outline] = {}
 
     @property
@@ -79,7 +83,7 @@ class Study:
         """Every folder that is read from, by the name that BIDS URIs give it."""
         links: dict[str, Path] = {}
         for found in self._selections.values():
-            roots = [("preproc", scan.root) for scan in (*found.main, *found.calibration, *found.shared)]
+            roots = [("preproc", scan.root) for scan in found.scans]
             for role, root in [*roots, ("raw", found.dataset.raw)]:
                 name = found.dataset.prefix + role
                 if root not in links.values():
@@ -88,19 +92,14 @@ class Study:
 
     def images(self, name: str) -> tuple[Path, ...]:
         """All images that are read for a participant."""
-        found = self._selection(name)
-        scans = dict.fromkeys((*found.main, *found.calibration, *found.shared))
-        return tuple(file.path for scan in scans for file in scan.files)
+        return tuple(file.path for scan in self._selection(name).scans for file in scan.files)
 
     def check(self) -> None:
-        """Raise, as one error, every problem that headers, masks and tables show."""
+        """Raise, as one error, every problem that headers, masks and tables show, and log every warning."""
         problems = Problems()
-        for name in self.names:
+        outlines = list(problems.each(self._outline, self.names).values())
+        if len(outlines) == len(self.names):
             with problems.gather():
-                self._outline(name)
-        if len(self._outlines) == len(self.names):
-            with problems.gather():
-                outlines = [self._outlines[name] for name in self.names]
                 check_together(outlines, self.inputs, self._answers, self.wanted is None, self.remarks)
         problems.raise_any()
 
@@ -109,24 +108,38 @@ class Study:
         return self._outline(name).summary
 
     def fingerprint(self, name: str) -> str:
-        """A hash that changes with a participant's input or the settings, but not when the data are moved."""
-        plan = self._plan(name)
-        settings = {key: value for key, value in self.inputs.to_dict().items() if key not in _LOCATIONS}
-        defaults = InputSettings().to_dict()
-        chosen = {key: value for key, value in settings.items() if value != defaults[key]}
-        runs = (*plan.runs, *plan.shared)
+        """A hash that changes with a participant's input or the settings, but not when the data are moved.
+
+        Where files are too large for `content_digest` to see all of them, a second hash follows the first.
+        """
+        inventory, defaults = self._inventory(name), InputSettings().to_dict()
+        chosen = {
+            key: value
+            for key, value in self.inputs.to_dict().items()
+            if key not in _LOCATIONS and value != defaults[key]
+        }
+        runs, region = (*inventory.runs, *inventory.shared.values()), inventory.region
         paths = [*self.images(name), *(path for run in runs for path in run.tables)]
         files = [(path.name, content_digest(path)) for path in paths]
-        timing = [(run.signal.timing.start, run.signal.timing.step) for run in runs if run.signal]
-        regressors = [run.signal.confounds.regressors.shape for run in runs if run.signal]
-        place = (plan.site, plan.region.space, plan.region.grid.name)
-        return digest(
-            FORMAT_VERSION, chosen, files, timing, regressors, place, plan.region.voxels, plan.known
+        timing = [(run.timing.start, run.timing.step) for run in runs if run.timing]
+        confounds = [(run.timing.volumes, run.confounds) for run in runs if run.timing]
+        place = (inventory.summary.site, region.space, region.grid.name)
+        first = digest(
+            _FINGERPRINT_VERSION, chosen, files, timing, confounds, place, region.voxels, inventory.known
         )
+        rest = [full_digest(path, self.work_dir) for path in paths]
+        return first + digest(rest) if any(rest) else first
+
+    def has_fingerprint(self, name: str, stored: str) -> bool:
+        """Whether a stored fingerprint still holds. Those of version 0.1 consist of the first hash alone."""
+        now = self.fingerprint(name)
+        return stored in (now, now[:32])
 
     def load(self, name: str, noise_seed: int | None = None) -> Recording:
         """Read a participant. With a seed, all its volumes are replaced by noise before any cleaning."""
-        return loading.load(self._plan(name), self.inputs, self.work_dir, noise_seed, self.remarks)
+        inventory = self._inventory(name)
+        self._check_register(inventory)
+        return load(inventory, self.inputs, self.work_dir, noise_seed, self.remarks)
 
     def with_settings(self, **changes: Any) -> "Study":
         """The same study under other input settings."""
@@ -141,17 +154,29 @@ class Study:
             raise NoMatchError(f"sub-{name} is not among the selected participants: {listed(self.names)}.")
         return self._selections[name]
 
-    def _plan(self, name: str) -> Plan:
-        found = self._selection(name)
-        if found.dataset not in self._site_columns:
-            self._site_columns[found.dataset] = SiteColumn(found.dataset, self.inputs.site_column)
-        site = self._site_columns[found.dataset].site(found.label)
-        return make_plan(found, site, self.inputs, self._answers, self.remarks)
+    def _inventory(self, name: str) -> Inventory:
+        found, column = self._selection(name), self.inputs.site_column
+        if found.dataset not in self._sites:
+            self._sites[found.dataset] = read_sites(found.dataset, column)
+        site = site_of(found.dataset, found.label, self._sites[found.dataset], column)
+        return take_inventory(found, site, self.inputs, self._answers, self.remarks)
 
     def _outline(self, name: str) -> Outline:
         if name not in self._outlines:
-            self._outlines[name] = outline(self._plan(name))
+            inventory = self._inventory(name)
+            self.remarks.note(f"sub-{name} has {inventory.summary.voxels:,} voxels in its region.")
+            if inventory.runs[0].scan.space.casefold() in _PER_RUN_SPACES:  # too slow to do for all spaces
+                self._check_register(inventory)
+            self._outlines[name] = Outline(inventory, self._selection(name).dataset, self.inputs)
         return self._outlines[name]
+
+    def _check_register(self, inventory: Inventory) -> None:
+        if inventory.summary.name not in self._registered:
+            runs = {
+                run.scan: run.series for run in (*inventory.runs, *inventory.shared.values()) if run.timing
+            }
+            check_register(list(runs.values()), self.remarks)
+            self._registered.add(inventory.summary.name)
 
 
 def _select(

@@ -3,8 +3,8 @@
 import math
 import os
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,27 +13,19 @@ from xml.parsers.expat import ExpatError
 
 import nibabel as nib
 import numpy as np
+from isal import igzip, isal_zlib
 
-from ocl_cli.bids.metadata.text import read_start
-from ocl_cli.bids.query.names import BidsFile
 from ocl_cli.errors import DataError, InputOutputError, OclError
-from ocl_cli.imaging.grids import GrayordinateGrid, SurfaceGrid, VolumeGrid
+from ocl_cli.imaging.files import read_start
+from ocl_cli.imaging.grids import GrayordinateGrid, Grid, SurfaceGrid, VolumeGrid
 from ocl_cli.imaging.sampling import Sampler
 from ocl_cli.participant import Array
-
-try:
-    from isal import igzip as gzip
-    from isal.isal_zlib import error as InflateError
-except ImportError:  # ISA-L inflates about twice as fast, but is not built for every platform
-    import gzip  # type: ignore[no-redef]
-
-    InflateError = zlib.error  # type: ignore[assignment]
 
 _PIECE_BYTES = 4 * 2**20
 _SECONDS_PER_UNIT = {"msec": 1e-3, "usec": 1e-6}
 _DAMAGE: tuple[Any, ...] = (
-    OSError,
-    EOFError, ExpatError, ElementTree.ParseError, InflateError, zlib.error, KeyError, TypeError, ValueError,
+    OSError, EOFError, KeyError, TypeError, ValueError,
+    ExpatError, ElementTree.ParseError, isal_zlib.error, zlib.error,
     nib.filebasedimages.ImageFileError, nib.spatialimages.HeaderDataError, nib.cifti2.Cifti2HeaderError,
     nib.wrapstruct.WrapStructError,
 )  # fmt: skip
@@ -42,7 +34,7 @@ _DAMAGE: tuple[Any, ...] = (
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Turn the many ways in which an image fails to be read into errors that name it."""
-    if not read_start(path, 64):
+    if not read_start(path):
         raise DataError(f"{path} is empty (0 bytes). Copy or fetch it again.")
     try:
         yield
@@ -70,89 +62,63 @@ def volume_grid(image: Any, path: Path) -> VolumeGrid:
 
 
 @dataclass(frozen=True, eq=False)
-class VolumeSeries:
-    """A NIfTI series, compressed or not."""
+class Series:
+    """A NIfTI or CIFTI file of volumes, or a GIFTI file for each hemisphere."""
 
-    path: Path
-    grid: VolumeGrid
+    paths: tuple[Path, ...]
+    grid: Grid
     volumes: int
-    header_step: float | None
+    header_step: float | None = None
     """The repetition time that the header claims, in seconds."""
-    stored: Any
+    stored: Any = None
     """nibabel's record of the data's offset, type and scaling."""
 
     def read(self, sampler: Sampler, volumes: int | None = None) -> Array:
-        """(T, V) float32 in one pass, which holds only a few volumes at a time."""
-        count = min(volumes or self.volumes, self.volumes)
-        result = np.empty((count, len(sampler.voxels)), dtype=np.float32)
-        volume_bytes = self.grid.size * self.stored.dtype.itemsize
-        step = min(count, max(1, _PIECE_BYTES // volume_bytes))
+        """(T, V) float32: the sampler's columns of all volumes, or of the first so many."""
+        result = np.empty((min(volumes or self.volumes, self.volumes), len(sampler.voxels)), np.float32)
+        if isinstance(self.grid, SurfaceGrid):
+            for path, side in zip(self.paths, self.grid.vertices, strict=True):
+                self._read_gifti(path, self.grid.span(side), sampler.voxels, result)
+        elif isinstance(self.grid, GrayordinateGrid):
+            self._read_cifti(self.paths[0], sampler.voxels, result)
+        else:
+            self._read_nifti(self.paths[0], sampler, result)
+        return result
+
+    def _read_nifti(self, path: Path, sampler: Sampler, result: Array) -> None:
+        """One pass, which holds only a few volumes at a time."""
+        step = min(len(result), max(1, _PIECE_BYTES // (self.grid.size * self.stored.dtype.itemsize)))
         buffer = np.empty((step, self.grid.size), dtype=self.stored.dtype)
-        with reading(self.path), _open(self.path) as stream, np.errstate(over="ignore", invalid="ignore"):
+        with reading(path), _open(path) as stream, np.errstate(over="ignore", invalid="ignore"):
             stream.read(self.stored.offset)
-            for start in range(0, count, step):
-                piece = buffer[: count - start]
+            for start in range(0, len(result), step):
+                piece = buffer[: len(result) - start]
                 if stream.readinto(piece.reshape(-1).view(np.uint8)) != piece.nbytes:
                     raise EOFError(f"it ends before volume {start + len(piece)} of {self.volumes}")
                 result[start : start + step] = sampler(piece, self.stored.slope, self.stored.inter)
             stream.read(1)  # reaching the end is what verifies the checksum
-        return result
 
-
-@dataclass(frozen=True, eq=False)
-class GrayordinateSeries:
-    """A CIFTI dense series."""
-
-    path: Path
-    grid: GrayordinateGrid
-    volumes: int
-    header_step: float | None
-    stored: Any
-
-    def read(self, sampler: Sampler, volumes: int | None = None) -> Array:
-        """(T, V) float32. The file holds one grayordinate after another, so it is read by columns."""
-        voxels = sampler.voxels
-        result = np.empty((self.volumes, len(voxels)), dtype=np.float32)
+    def _read_cifti(self, path: Path, voxels: Array, result: Array) -> None:
+        """The file holds one grayordinate after another, so it is read by columns."""
         step = max(1, _PIECE_BYTES // (4 * self.volumes))
-        with reading(self.path):
-            for start in np.unique(voxels // step) * step:
+        with reading(path):
+            for start in (np.unique(voxels // step) * step).tolist():
                 wanted = slice(*np.searchsorted(voxels, [start, start + step]))
-                result[:, wanted] = self.stored[:, int(start) : int(start + step)][:, voxels[wanted] - start]
-        return result[:volumes]
+                result[:, wanted] = self.stored[:, start : start + step][
+                    : len(result), voxels[wanted] - start
+                ]
+
+    def _read_gifti(self, path: Path, span: slice, voxels: Array, result: Array) -> None:
+        wanted = slice(*np.searchsorted(voxels, [span.start, span.stop]))
+        if wanted.start < wanted.stop:
+            with reading(path):
+                arrays = nib.GiftiImage.from_filename(path).darrays
+                columns = np.column_stack([array.data[voxels[wanted] - span.start] for array in arrays])
+                result[:, wanted] = columns.reshape(wanted.stop - wanted.start, self.volumes).T[: len(result)]
 
 
-@dataclass(frozen=True, eq=False)
-class SurfaceSeries:
-    """One GIFTI series for each hemisphere."""
-
-    paths: dict[str, Path]
-    grid: SurfaceGrid
-    volumes: int
-    header_step: None = None
-
-    def read(self, sampler: Sampler, volumes: int | None = None) -> Array:
-        """(T, V) float32, holding one hemisphere at a time."""
-        voxels = sampler.voxels
-        result = np.empty((self.volumes, len(voxels)), dtype=np.float32)
-        for hemisphere, path in self.paths.items():
-            span = self.grid.span(hemisphere)
-            wanted = slice(*np.searchsorted(voxels, [span.start, span.stop]))
-            if wanted.start < wanted.stop:
-                with reading(path):
-                    arrays = nib.GiftiImage.from_filename(path).darrays
-                    columns = np.column_stack([array.data[voxels[wanted] - span.start] for array in arrays])
-                    result[:, wanted] = columns.reshape(wanted.stop - wanted.start, self.volumes).T
-        return result[:volumes]
-
-
-Series = VolumeSeries | GrayordinateSeries | SurfaceSeries
-
-
-def open_series(files: Sequence[BidsFile]) -> Series:
-    """Read a series' header, and make sure that all of its data are there."""
-    if files[0].extension == ".func.gii":
-        return _open_surfaces(files)
-    path = files[0].path
+def open_series(path: Path) -> Series:
+    """Read a NIfTI or CIFTI header, and make sure that all of the data are there."""
     with reading(path):
         image: Any = nib.load(path, mmap=False)
         series = _open_cifti(image, path) if isinstance(image, nib.Cifti2Image) else _open_nifti(image, path)
@@ -160,39 +126,40 @@ def open_series(files: Sequence[BidsFile]) -> Series:
     return series
 
 
-def _open_nifti(image: Any, path: Path) -> VolumeSeries:
-    grid = volume_grid(image, path)
+def open_surfaces(paths: Mapping[str, Path]) -> Series:
+    """The same for the GIFTI files of the hemispheres L and R, or of one."""
+    files = tuple(paths.values())
+    if not paths.keys() <= {"L", "R"}:
+        raise DataError(f"{files[0]} must be named hemi-L or hemi-R.")
+    lengths, vertices = zip(*map(_surface_shape, files), strict=True)
+    if len(set(lengths)) > 1:
+        raise DataError(f"{files[0]} has {lengths[0]} volumes, but the other hemisphere has {lengths[1]}.")
+    return Series(files, SurfaceGrid(dict(zip(paths, vertices, strict=True))), lengths[0])
+
+
+def count_volumes(path: Path) -> int | None:
+    """The length that a NIfTI header gives; None if it cannot be read."""
+    with suppress(OclError), reading(path):
+        return math.prod(nib.load(path).shape[3:])  # type: ignore[attr-defined]
+    return None
+
+
+def _open_nifti(image: Any, path: Path) -> Series:
+    grid, step = volume_grid(image, path), None
     if sum(size > 1 for size in image.shape[3:]) > 1:
-        raise DataError(
-            f"{path} has the shape {image.shape}; a series has one axis beyond the three of space."
-        )
-    step = None
+        raise DataError(f"{path} has the shape {image.shape}; a series has one axis beyond those of space.")
     if len(image.shape) == 4:
         unit = nib.nifti1.unit_codes.label.get(int(image.header["xyzt_units"]) & 0x38)
         step = float(image.header.get_zooms()[3]) * _SECONDS_PER_UNIT.get(str(unit), 1.0)
-    return VolumeSeries(path, grid, math.prod(image.shape[3:]), step, image.dataobj)
+    return Series((path,), grid, math.prod(image.shape[3:]), step, image.dataobj)
 
 
-def _open_cifti(image: Any, path: Path) -> GrayordinateSeries:
+def _open_cifti(image: Any, path: Path) -> Series:
     axes = [image.header.get_axis(number) for number in range(image.ndim)]
     if len(axes) != 2 or not isinstance(axes[1], nib.cifti2.BrainModelAxis):
         raise DataError(f"{path} is not a dense CIFTI series: its columns are not grayordinates.")
     step = getattr(axes[0], "step", None)
-    return GrayordinateSeries(path, GrayordinateGrid(axes[1]), image.shape[0], step, image.dataobj)
-
-
-def _open_surfaces(files: Sequence[BidsFile]) -> SurfaceSeries:
-    paths = {file.entities.get("hemi", "L"): file.path for file in files}
-    if not paths.keys() <= {"L", "R"}:
-        raise DataError(f"{files[0].path} must be named hemi-L or hemi-R.")
-    shapes = {hemisphere: _surface_shape(path) for hemisphere, path in paths.items()}
-    lengths = [volumes for volumes, _ in shapes.values()]
-    if len(set(lengths)) > 1:
-        raise DataError(
-            f"{files[0].path} has {lengths[0]} volumes, but the other hemisphere has {lengths[1]}."
-        )
-    grid = SurfaceGrid({hemisphere: vertices for hemisphere, (_, vertices) in shapes.items()})
-    return SurfaceSeries(paths, grid, lengths[0])
+    return Series((path,), GrayordinateGrid(axes[1]), image.shape[0], step, image.dataobj)
 
 
 def _surface_shape(path: Path) -> tuple[int, int]:
@@ -212,7 +179,7 @@ def _surface_shape(path: Path) -> tuple[int, int]:
 
 
 def _open(path: Path) -> Any:
-    return gzip.open(path, "rb") if path.suffix.lower() == ".gz" else path.open("rb")
+    return igzip.open(path, "rb") if path.suffix.lower() == ".gz" else path.open("rb")
 
 
 def _check_length(path: Path, expected: int) -> None:

@@ -1,5 +1,6 @@
 """Masks, probability maps and atlases, as volumes or surfaces, laid onto a grid."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,8 +9,6 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
-from ocl_cli.bids.metadata.tables import read_table
-from ocl_cli.bids.query.names import parse_name
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.findings import Remarks, listed
 from ocl_cli.imaging.grids import CORTEX, GrayordinateGrid, Grid, SurfaceGrid, VolumeGrid
@@ -20,7 +19,7 @@ from ocl_cli.participant import Array
 _STRUCTURES = {
     side: nib.cifti2.BrainModelAxis.to_cifti_brain_structure_name(name) for side, name in CORTEX.items()
 }
-_VOLUME = "volume"
+VOLUME = "volume"
 _CHUNK = 2**17
 
 
@@ -31,7 +30,7 @@ class Mask:
     path: Path
     parts: dict[str, Array] = field(default_factory=dict)
     """By CIFTI structure name, or "volume"."""
-    names: dict[str, dict[str, int]] = field(default_factory=dict)
+    names: dict[str, dict[str, float]] = field(default_factory=dict)
     """For each part, the numbers of the named regions."""
     grid: VolumeGrid | None = None
 
@@ -61,10 +60,10 @@ class Mask:
         if isinstance(grid, GrayordinateGrid):
             return self._on_grayordinates(grid.axis)
         if self.grid is not None and self.grid.matches(grid):
-            return self.parts[_VOLUME]
+            return self.parts[VOLUME]
         inside = np.zeros(grid.size, dtype=bool)
         if self.grid is not None:
-            near = box_around(self.grid, np.flatnonzero(self.parts[_VOLUME]), grid)
+            near = box_around(self.grid, np.flatnonzero(self.parts[VOLUME]), grid)
             for piece in np.split(near, range(_CHUNK, len(near), _CHUNK)):
                 inside[piece] = self._volume(grid.affine, grid.indices(piece))
         return inside
@@ -72,7 +71,7 @@ class Mask:
     def share_inside(self, grid: Grid) -> float:
         """How much of the mask lies in the field of view."""
         if isinstance(grid, VolumeGrid) and self.grid is not None:
-            indices = self.grid.indices(np.flatnonzero(self.parts[_VOLUME]))
+            indices = self.grid.indices(np.flatnonzero(self.parts[VOLUME]))
             return np.count_nonzero(nearest(grid, self.grid.affine, indices) >= 0) / self.size
         return min(1.0, np.count_nonzero(self.on(grid)) / self.size)
 
@@ -89,7 +88,7 @@ class Mask:
         if self.grid is None:
             return np.zeros(len(indices), dtype=bool)
         found = nearest(self.grid, affine, indices)
-        return (found >= 0) & self.parts[_VOLUME][found]
+        return (found >= 0) & self.parts[VOLUME][found]
 
     def _surface(self, structure: str, count: int) -> Array:
         part = self.parts.get(structure, np.zeros(count, dtype=bool))
@@ -140,7 +139,7 @@ class Mask:
         return int(label) if label.isdecimal() else self.names.get(part, {}).get(label, np.nan)
 
 
-def read_mask(paths: Mapping[str | None, Path], with_names: bool = False) -> Mask:
+def read_mask(paths: Mapping[str | None, Path]) -> Mask:
     """Read one file, under the key None, or one for each hemisphere."""
     mask = Mask(next(iter(paths.values())))
     for hemisphere, path in paths.items():
@@ -151,7 +150,7 @@ def read_mask(paths: Mapping[str | None, Path], with_names: bool = False) -> Mas
             elif isinstance(image, nib.Cifti2Image):
                 _add_cifti(mask, image, path)
             else:
-                _add_volume(mask, image, path, with_names)
+                _add_volume(mask, image, path)
     return mask
 
 
@@ -162,19 +161,14 @@ def _one_map(count: int, path: Path) -> None:
         )
 
 
-def _add_volume(mask: Mask, image: Any, path: Path, with_names: bool) -> None:
+def _add_volume(mask: Mask, image: Any, path: Path) -> None:
     grid = volume_grid(image, path)
     _one_map(int(np.prod(image.shape[3:])), path)
-    values = np.asarray(image.dataobj, dtype=np.float32).ravel(order="F")
     if mask.grid is not None:
         raise UsageError(
             f"{{hemi}} in --mask is for GIFTI files, but {path} is a volume. Unite the two first."
         )
-    mask.grid, mask.parts[_VOLUME] = grid, values
-    lookup = path.with_name(path.name.removesuffix(".gz")).with_suffix(".tsv")
-    if with_names and lookup.exists():
-        table = read_table(lookup, ("index", "name"))
-        mask.names[_VOLUME] = dict(zip(table.texts("name"), table.numbers("index"), strict=True))
+    mask.grid, mask.parts[VOLUME] = grid, np.asarray(image.dataobj, dtype=np.float32).ravel(order="F")
 
 
 def _add_gifti(mask: Mask, image: Any, hemisphere: str, path: Path) -> None:
@@ -197,7 +191,7 @@ def _add_cifti(mask: Mask, image: Any, path: Path) -> None:
     if axis.volume_mask.any():
         volume = np.full(axis.volume_shape, np.nan, dtype=np.float32)
         volume[*axis.voxel[axis.volume_mask].T] = values[axis.volume_mask]
-        mask.grid, mask.parts[_VOLUME] = VolumeGrid(volume.shape, axis.affine), volume.ravel(order="F")
+        mask.grid, mask.parts[VOLUME] = VolumeGrid(volume.shape, axis.affine), volume.ravel(order="F")
     if isinstance(maps, nib.cifti2.LabelAxis):
         names = {name: key for key, (name, _) in maps.label[0].items()}
         mask.names = dict.fromkeys(mask.parts, names)
@@ -206,12 +200,7 @@ def _add_cifti(mask: Mask, image: Any, path: Path) -> None:
 def _hemisphere(image: Any, path: Path) -> str:
     """From the file's metadata, or else from a name in the style of BIDS, FreeSurfer or Workbench."""
     structures = [part.meta.get("AnatomicalStructurePrimary") for part in (image, *image.darrays)]
-    file, parts = parse_name(path), path.name.split(".")
     for side, name in CORTEX.items():
-        if (
-            name in structures
-            or (file and file.entities.get("hemi") == side)
-            or {side, f"{side.lower()}h"} & {*parts}
-        ):
+        if name in structures or re.search(rf"(^|[._])(hemi-{side}|{side}|{side.lower()}h)[._]", path.name):
             return side
     raise UsageError(f"{path} does not say which hemisphere it is. Put hemi-L or hemi-R in its name.")

@@ -12,16 +12,17 @@ _FEWEST_DEGREES_OF_FREEDOM = 2
 
 @dataclass(frozen=True, eq=False)
 class Cleaner:
-    """Removes a run's nuisance regressors, fitted on its usable volumes: Y - basis (basis' U Y)."""
+    """One run's nuisance regression, made by `make_cleaner`."""
 
+    nuisance: Array
+    """(T, n) the regressors, without the constant."""
     basis: Array
-    """(T, p), orthonormal over the usable volumes."""
+    """(T, p) spans them and the constant, and is orthonormal over the usable volumes."""
     usable: Array
 
-    @property
-    def leaves_signal(self) -> bool:
-        """Whether there are more usable volumes than the regressors take."""
-        return np.count_nonzero(self.usable) - self.basis.shape[1] >= _FEWEST_DEGREES_OF_FREEDOM
+    def within(self, volumes: Array) -> "Cleaner":
+        """The same regression, fitted on those of its usable volumes that are among these (T,)."""
+        return self if volumes.all() else _fitted(self.nuisance, self.usable & volumes)
 
     def clean(self, values: Array) -> Array:
         """Replace (T, n) values by their residuals."""
@@ -35,22 +36,41 @@ class Cleaner:
         return weights - (weights @ self.basis) @ (self.basis.T * self.usable)
 
 
-def make_cleaner(
-    regressors: Array, usable: Array, repetition_time: float, high_pass: float | None
-) -> Cleaner:
-    """A cleaner of the mean, the trend, cosines below `high_pass` Hz and the regressors, all at once."""
+def make_cleaner(confounds: Array, usable: Array, repetition_time: float, high_pass: float | None) -> Cleaner:
+    """The joint least-squares removal of a run's mean, linear trend, slow drifts and confounds.
+
+    The residuals are `Y - Q Q' U Y`, where U keeps the usable volumes and Q is an orthonormal basis of the
+    regressors on those. One regression, unlike several in turn, puts back nothing that was removed.
+    The drifts are nilearn's discrete cosines.
+
+    Args:
+        confounds: (T, n) the regressors; they may be constant or collinear.
+        usable: (T,) the volumes that are fitted. The others are cleaned with the same coefficients.
+        repetition_time: in seconds.
+        high_pass: the frequency in Hz below which drifts are removed, or None for the trend alone.
+
+    Returns:
+        The cleaner. If the regressors leave under two degrees of freedom, it has no usable volume.
+    """
     count = len(usable)
-    if not usable.any():
-        return Cleaner(np.empty((count, 0)), usable)
-    phase = (np.arange(count) + 0.5) / count
-    orders = np.arange(1, min(count - 1, int(2 * count * repetition_time * (high_pass or 0))) + 1)
-    design = np.column_stack([phase, np.cos(np.pi * np.outer(phase, orders)), regressors])
-    design = design[:, np.ptp(design[usable], axis=0) > 0]
-    design = (design - design[usable].mean(axis=0)) / design[usable].std(axis=0)
-    design = np.column_stack([np.ones(count), design])
-    _, strengths, directions = np.linalg.svd(design[usable], full_matrices=False)
-    kept = strengths > 1e-6 * strengths[0]
-    return Cleaner(design @ (directions[kept].T / strengths[kept]), usable)
+    drifts = np.empty((count, 0))
+    if high_pass:
+        from nilearn.signal import create_cosine_drift  # slow to import
+
+        drifts = create_cosine_drift(high_pass * repetition_time, np.arange(count))
+    return _fitted(np.column_stack([(np.arange(count) + 0.5) / count, drifts, confounds]), usable)
+
+
+def _fitted(nuisance: Array, usable: Array) -> Cleaner:
+    if usable.any():
+        design = nuisance[:, np.ptp(nuisance[usable], axis=0) > 0]
+        design = (design - design[usable].mean(axis=0)) / design[usable].std(axis=0)
+        design = np.column_stack([np.ones(len(usable)), design])
+        _, strengths, directions = np.linalg.svd(design[usable], full_matrices=False)
+        kept = strengths > 1e-6 * strengths[0]
+        if np.count_nonzero(usable) - np.count_nonzero(kept) >= _FEWEST_DEGREES_OF_FREEDOM:
+            return Cleaner(nuisance, design @ (directions[kept].T / strengths[kept]), usable)
+    return Cleaner(nuisance, nuisance[:, :0], np.zeros_like(usable))
 
 
 def acquired_volumes(values: Array, in_time: bool) -> Array:
@@ -68,10 +88,7 @@ def acquired_volumes(values: Array, in_time: bool) -> Array:
 
 def measured_voxels(values: Array, acquired: Array, groups: Sequence[Array]) -> Array:
     """(V,) True for voxels that are finite in all acquired volumes, and vary within each group of volumes."""
-    high, low = _range(values, acquired)
-    measured = (
-        np.isfinite(high) & np.isfinite(low) if acquired.any() else np.ones(values.shape[1], dtype=bool)
-    )
+    measured = np.isfinite(_range(values, acquired)).all(axis=0) | (not acquired.any())
     for rows in groups:
         if np.count_nonzero(rows) > 1:
             high, low = _range(values, rows)

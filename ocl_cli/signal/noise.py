@@ -15,10 +15,18 @@ _NEGLIGIBLE = 1e-9
 
 
 def noise_scale(weights: Array, cleaned: Array, cleaner: Cleaner) -> Array:
-    """(E,) sqrt(w' R C R w) for (E, T) weights, or 1 where an event has no estimate.
+    """The standard deviation of each estimate in pure noise, `sqrt(w' R C R w)`.
 
     R is the cleaning. C is the covariance of the stationary noise that, once cleaned, has unit variance and
-    the autocorrelation pooled over the (T, V) cleaned voxels. Products with C are taken as padded spectra.
+    the autocorrelation pooled over the voxels. Products with C are taken as padded spectra.
+
+    Args:
+        weights: (E, T) each event's weights w on the cleaned volumes.
+        cleaned: (T, V) the run, after `cleaner`.
+        cleaner: the run's nuisance regression.
+
+    Returns:
+        (E,) the standard deviations; 1 where an event has no estimate.
     """
     length = 1 << (2 * len(cleaned) - 1).bit_length()
     observed = _pooled_spectrum(cleaned, cleaner.usable, length)

@@ -6,13 +6,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocl_cli.bids.metadata.confounds import MOTION, read_confounds
+from ocl_cli.bids.metadata.confounds import MOTION, read_confounds, select_confounds
 from ocl_cli.errors import DataError, MissingInputError
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.signal.cleaning import make_cleaner
 from tests.bids.builder import PIPELINE, SHAPE, noise
 
 STEM = "sub-01_task-x"
+
+
+def chosen(path, strategy):
+    inputs = InputSettings(confounds=strategy)
+    table = read_confounds(path, inputs)
+    return select_confounds(table, np.ones(len(table), bool), inputs)
 
 
 @given(st.integers(0, 1000), st.integers(30, 90), st.integers(0, 6), st.sampled_from([None, 0.02]))
@@ -73,12 +79,12 @@ def test_volumes_that_were_not_acquired_stay_out_of_the_statistics(tree, filler)
     assert not participant.samples[40:].any()
 
 
-def test_a_wrong_row_count_gives_the_file_and_both_counts(tree):
+@pytest.mark.parametrize("confounds", [(), "none"])
+def test_a_wrong_row_count_gives_the_file_and_both_counts(tree, confounds):
     tree.run()
     path = tree.confounds(STEM, count=41)
     with pytest.raises(DataError, match=f"{path.name} has 41 rows.*40 volumes"):
-        tree.open()
-    assert len(tree.load(confounds="none").participant) == 40
+        tree.open(confounds=confounds)
 
 
 def test_a_family_may_be_empty_but_a_named_column_may_not(tree):
@@ -137,15 +143,15 @@ def test_strategies_equal_nilearns_on_real_tables(tree, real_data, name, strateg
         shutil.copyfile(real_data / "trees/confounds" / (name + extension), path)
     limits = {"fd_threshold": 0.5, "std_dvars_threshold": 1.5} if strategy == "scrubbing" else {}
     theirs, kept = load_confounds_strategy(str(image), strategy, demean=False, **limits)
-    ours = read_confounds(path, len(theirs), InputSettings(confounds=strategy))
-    assert np.flatnonzero(ours.usable).tolist() == list(range(len(theirs)) if kept is None else kept)
-    assert ours.regressors.shape == theirs.shape
-    distances = np.abs(ours.regressors[:, :, None] - theirs.to_numpy()[:, None]).max(axis=0)
+    regressors, usable = chosen(path, strategy)
+    assert np.flatnonzero(usable).tolist() == list(range(len(theirs)) if kept is None else kept)
+    assert regressors.shape == theirs.shape
+    distances = np.abs(regressors[:, :, None] - theirs.to_numpy()[:, None]).max(axis=0)
     assert (distances.min(axis=0) <= 1e-9 * theirs.abs().max()).all()
 
 
 def test_derivatives_and_squares_are_computed_where_a_table_lacks_them(tree, real_data):
     real = real_data / "trees/confounds/no_nonsteady_desc-confounds_regressors.tsv"
     pd.read_table(real)[[*MOTION, "csf", "white_matter"]].to_csv(short := tree.path("short.tsv"), sep="\t")
-    full, computed = (read_confounds(path, 30, InputSettings(confounds="simple")) for path in (real, short))
-    np.testing.assert_allclose(computed.regressors, full.regressors[:, 4:], atol=1e-7)
+    full, computed = (chosen(path, "simple")[0] for path in (real, short))
+    np.testing.assert_allclose(computed, full[:, 4:], atol=1e-7)

@@ -12,8 +12,9 @@ from ocl_cli.errors import DataError, NoMatchError
 from ocl_cli.participant import BACKGROUND, UNKNOWN
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.signal.cleaning import make_cleaner
+from ocl_cli.signal.design import design_matrix
+from ocl_cli.signal.estimates import estimate_events, least_squares_weights
 from ocl_cli.signal.noise import noise_scale
-from ocl_cli.signal.responses import estimate_events, event_responses, least_squares_weights
 from tests.bids.builder import EVENTS, PIPELINE
 
 STEM = "sub-01_task-x"
@@ -34,7 +35,7 @@ def test_responses_equal_nilearns(duration):
 
     times = np.arange(0, 80, 0.25)
     theirs = compute_regressor(([10.0], [duration], [1.0]), "spm", times, oversampling=25)[0]
-    ours = event_responses(times, 0.25, np.array([10.0]), np.array([duration]), "spm")
+    ours = design_matrix(times, 0.25, np.array([10.0]), np.array([duration]), "spm")
     np.testing.assert_allclose(ours, theirs / theirs.max(), atol=0.01)
 
 
@@ -176,7 +177,7 @@ def test_least_squares_equal_plain_means_where_events_do_not_overlap(lengths, ga
     usable = (rng.random(count) > 0.2) | (np.arange(count) >= count - 6)
     cleaner = make_cleaner(np.empty((count, 0)), usable, 2, None)
     cleaned = cleaner.clean(rng.standard_normal((count, 3)))
-    responses = event_responses(2.0 * np.arange(count), 2, 2.0 * starts, 2.0 * lengths, "none")
+    responses = design_matrix(2.0 * np.arange(count), 2, 2.0 * starts, 2.0 * lengths, "none")
     inside = [
         cleaned[start:stop][usable[start:stop]] for start, stop in zip(starts, starts + lengths, strict=True)
     ]
@@ -191,7 +192,7 @@ def test_least_squares_equal_plain_means_where_events_do_not_overlap(lengths, ga
 def test_overlapping_responses_are_told_apart_exactly():
     onsets, amplitudes = 10.0 + 7 * np.arange(12), np.random.default_rng(0).standard_normal((12, 4))
     responses, cleaner = (
-        event_responses(2.0 * np.arange(120), 2, onsets, np.ones(12), "spm"),
+        design_matrix(2.0 * np.arange(120), 2, onsets, np.ones(12), "spm"),
         plain_cleaner(120),
     )
     cleaned = cleaner.clean(responses @ amplitudes + 100 + np.arange(120)[:, None])
@@ -203,7 +204,7 @@ def test_overlapping_responses_are_told_apart_exactly():
 @given(st.lists(st.floats(0, 30), min_size=2, max_size=60))
 def test_collinear_events_do_not_blow_up_the_noise(onsets):
     onsets = np.array([*onsets, onsets[0]])
-    responses = event_responses(2.0 * np.arange(40), 2, onsets, np.ones(len(onsets)), "spm")
+    responses = design_matrix(2.0 * np.arange(40), 2, onsets, np.ones(len(onsets)), "spm")
     weights = least_squares_weights(responses, np.ones(40, bool), plain_cleaner(40))
     assert (np.linalg.norm(weights, axis=1) * np.linalg.norm(responses, axis=0) < np.sqrt(5) + 1e-6).all()
     np.testing.assert_allclose(weights[0], weights[-1], atol=1e-9)
@@ -234,7 +235,7 @@ def test_the_noise_scale_is_that_of_the_true_covariance_passed_through_the_clean
     cleaned = cleaner.clean(lfilter([1], [1, -memory], rng.standard_normal((130, 3000)), axis=0)[30:])
     onsets, durations = np.array([0.0, 40, 60, 90, 170]), np.array([30.0, 4, 20, 70, 10])
     weights = least_squares_weights(
-        event_responses(2.0 * np.arange(100), 2, onsets, durations, hrf), cleaner.usable, cleaner
+        design_matrix(2.0 * np.arange(100), 2, onsets, durations, hrf), cleaner.usable, cleaner
     )
     residual = cleaner.clean(np.eye(100))
     covariance = residual @ toeplitz(memory ** np.arange(100)) @ residual.T

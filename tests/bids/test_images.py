@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocl_cli.bids.query.names import parse_name
 from ocl_cli.errors import DataError, MissingInputError
 from ocl_cli.imaging import images
 from ocl_cli.imaging.grids import VolumeGrid
@@ -17,7 +16,7 @@ from tests.bids.builder import AFFINE, SHAPE, columns, noise
 
 
 def read(path, voxels=None, fwhm=None):
-    series = open_series([parse_name(path)])
+    series = open_series(path)
     voxels = np.arange(series.grid.size) if voxels is None else voxels
     return series.read(Sampler(series.grid, series.grid, voxels, fwhm))
 
@@ -52,9 +51,7 @@ def test_one_pass_that_holds_little_of_the_image(tree, monkeypatch):
     assert peak < 64**3 * 40 * 4 / 3
 
 
-@pytest.mark.parametrize("module", [images.gzip, gzip])
-def test_a_gzip_file_of_several_members(tree, monkeypatch, module):
-    monkeypatch.setattr(images, "gzip", module)
+def test_a_gzip_file_of_several_members(tree):
     path = tree.run()
     expected, content = read(path), gzip.decompress(path.read_bytes())
     path.write_bytes(gzip.compress(content[:1000]) + gzip.compress(content[1000:]))

@@ -9,10 +9,9 @@ import pytest
 
 from ocl_cli import limits
 from ocl_cli.bids import open_study
-from ocl_cli.bids.loading import cache
 from ocl_cli.errors import DataError, MissingInputError, NoMatchError, UsageError
 from ocl_cli.imaging import images
-from ocl_cli.participant import BACKGROUND, UNKNOWN, StoredMatrix
+from ocl_cli.participant import BACKGROUND, UNKNOWN
 from ocl_cli.settings.inputs import InputSettings
 from tests.bids.builder import PIPELINE, SHAPE, Tree, columns, noise
 
@@ -75,7 +74,7 @@ def test_problems_of_all_kinds_are_listed_at_once(tree):
 def test_input_past_a_limit_is_refused_before_reading(tree, monkeypatch, limit, remedy):
     tree.run()
     monkeypatch.setattr(limits, limit, 2)
-    monkeypatch.delattr(images.VolumeSeries, "read")
+    monkeypatch.delattr(images.Series, "read")
     with pytest.raises(DataError, match=f"limit is 2.*{remedy}"):
         tree.open()
 
@@ -221,34 +220,6 @@ def test_sites_from_several_data_sets_with_other_names(tree, tmp_path):
     assert list(study.links) == ["preproc", "raw", "Bpreproc", "Braw"]
     with pytest.raises(UsageError, match="repeats"):
         tree.open(dataset=[f"B={other.root}", f"C={other.root}"])
-
-
-def test_the_cache_serves_until_an_input_or_the_region_changes(tree, tmp_path, monkeypatch):
-    tree.run()
-    reads, read = [], images.VolumeSeries.read
-    monkeypatch.setattr(images.VolumeSeries, "read", lambda *given: reads.append(1) or read(*given))
-
-    def load(**settings):
-        return tree.load(work_dir=tmp_path / "work", **settings).participant.samples
-
-    first = load()
-    np.testing.assert_array_equal(load(onset_shift=3), first)
-    assert len(reads) == 1
-    [stored] = (tmp_path / "work").rglob("*.npy")
-    stored.write_bytes(stored.read_bytes()[:200])
-    np.testing.assert_array_equal(load(), first)
-    assert not np.allclose(load(smooth=4), first)
-    tree.run(values=noise("new", *SHAPE, 40))
-    assert not np.allclose(load(), first)
-    assert len(reads) == 4
-
-
-def test_large_matrices_stay_in_the_work_folder(tree, tmp_path, monkeypatch):
-    tree.run()
-    monkeypatch.setattr(cache, "STORE_FROM_BYTES", 100)
-    stored = tree.load(work_dir=tmp_path / "work").participant.samples
-    assert isinstance(stored, StoredMatrix)
-    np.testing.assert_array_equal(np.asarray(stored), tree.load().participant.samples)
 
 
 def test_a_fingerprint_follows_content_and_settings_but_not_place(tree, tmp_path):

@@ -1,25 +1,25 @@
-"""From a plan to a recording: read, drop what was not measured, clean, scale and estimate."""
+"""From an inventory to a recording: read, drop what was not measured, clean, scale and estimate."""
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from ocl_cli.bids.loading.cache import kept, masked
-from ocl_cli.bids.loading.plan import Plan
+from ocl_cli.bids.loading.inventory import Inventory
 from ocl_cli.bids.loading.recording import Recording, RunFile
 from ocl_cli.bids.loading.repeats import repeated_volumes
 from ocl_cli.bids.loading.runs import Run
-from ocl_cli.bids.loading.stimulus import at_moments, part_numbers
 from ocl_cli.errors import DataError
 from ocl_cli.findings import Remarks
 from ocl_cli.participant import UNKNOWN, Array, Participant, Stimulus, is_class
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.signal.cleaning import Cleaner, acquired_volumes, measured_voxels, scale_together
-from ocl_cli.signal.responses import estimate_events
+from ocl_cli.signal.estimates import estimate_events
+from ocl_cli.signal.timing import at_moments
 
 
 @dataclass
@@ -29,131 +29,148 @@ class _Block:
     run: Run
     values: Array
     acquired: Array
-    usable: Array = field(init=False)
-    cleaner: Cleaner | None = field(init=False)
-    noise_scale: Array | None = None
 
-    def __post_init__(self) -> None:
-        self.keep(self.acquired)
+    @property
+    def cleaner(self) -> Cleaner | None:
+        return self.run.cleaner and self.run.cleaner.within(self.acquired)
 
-    def keep(self, volumes: Array) -> None:
-        """Count only these volumes as acquired."""
-        self.acquired = volumes
-        self.cleaner = self.run.signal.cleaner(volumes) if self.run.signal else None
-        self.usable = self.cleaner.usable if self.cleaner else volumes
+    @property
+    def usable(self) -> Array:
+        return cleaner.usable if (cleaner := self.cleaner) else self.acquired
 
 
 def load(
-    plan: Plan, inputs: InputSettings, work_dir: Path | None, noise_seed: int | None, remarks: Remarks
-) -> Recording:
-    """Read one participant. With a seed, the values are replaced by white noise before they are cleaned."""
-    blocks = [_read(run, plan, inputs, work_dir, remarks) for run in plan.runs]
-    again = {block.run.scan: block.values for block in blocks}
-    shared = [_read(run, plan, inputs, work_dir, remarks, again.get(run.scan)) for run in plan.shared]
-    del again
-    measured = _measured(plan, blocks + shared, remarks)
-    # The shared task comes first, so that volumes that aligned a participant are never the ones scored.
-    _drop_copies(shared + blocks, measured, remarks)
-    for block in blocks + shared:
-        _clean(block, measured, noise_seed, plan.name)
-    for group in (blocks, shared):
-        if group and group[0].cleaner is not None:
-            scale_together([block.values for block in group], [block.usable for block in group])
-    for block in blocks:
-        _estimate(block, inputs)
-    usable = np.concatenate([block.usable & block.run.usable for block in blocks])
-    if not usable.any():
-        raise DataError(
-            f"sub-{plan.name} has no usable sample: the volumes of its events were not acquired, "
-            "or are copies of the shared task's."
-        )
-    scales = [block.noise_scale for block in blocks if block.noise_scale is not None]
-    participant = Participant(
-        name=plan.name,
-        samples=kept(_stack(blocks), work_dir),
-        runs=plan.run_numbers,
-        usable=usable,
-        voxels=plan.region.voxels[measured],
-        kind=plan.kind,
-        times=np.concatenate([run.columns["onset"] for run in plan.runs]) if plan.kind == "volumes" else None,
-        noise_scale=np.concatenate(scales) if scales else None,
-        space=plan.region.space,
-        shared=_stimulus(shared, inputs.shared_step, work_dir),
-        site=plan.site,
-    )
-    known = plan.known if (plan.known != UNKNOWN).any() else None
-    return Recording(
-        participant, plan.labels, plan.calibration, known, _events(plan.runs), _files(plan), plan.region.grid
-    )
-
-
-def _read(
-    run: Run,
-    plan: Plan,
+    inventory: Inventory,
     inputs: InputSettings,
     work_dir: Path | None,
+    noise_seed: int | None,
     remarks: Remarks,
-    read: Array | None = None,
-) -> _Block:
-    values = masked(run, plan.region, inputs.smooth, work_dir) if read is None else read.copy()
-    acquired = acquired_volumes(values, in_time=run.signal is not None)
+) -> Recording:
+    """Read one participant. With a seed, the values are replaced by white noise before they are cleaned."""
+    summary, region = inventory.summary, inventory.region
+    blocks = [
+        _block(run, masked(run.series, region, inputs.smooth, work_dir), remarks) for run in inventory.runs
+    ]
+    again = {block.run.scan: block for block in blocks}
+    shared = [
+        _Block(run, again[run.scan].values.copy(), again[run.scan].acquired)
+        if run.scan in again
+        else _block(run, masked(run.series, region, inputs.smooth, work_dir), remarks)
+        for run in inventory.shared.values()
+    ]
+    measured = _measured(inventory, blocks + shared, remarks)
+    # The shared task comes first, so that volumes that aligned a participant are never the ones scored.
+    copies = repeated_volumes(
+        [(one.run, one.values, one.acquired) for one in shared + blocks], measured, remarks
+    )
+    for block, is_copy in zip(shared + blocks, copies, strict=True):
+        block.acquired = block.acquired & ~is_copy
+        _clean(block, measured, noise_seed, summary.name)
+    for group in (blocks, shared):
+        if group and group[0].run.cleaner:
+            scale_together([block.values for block in group], [block.usable for block in group])
+    observed, scales = zip(*(_to_samples(block, inputs) for block in blocks), strict=True)
+    if not (usable := np.concatenate(observed)).any():
+        raise DataError(
+            f"sub-{summary.name} has no usable sample: the volumes of its events were not acquired, "
+            "or are copies of the shared task's."
+        )
+    runs = inventory.runs
+    participant = Participant(
+        name=summary.name,
+        samples=kept(_stack(blocks), work_dir),
+        runs=inventory.run_numbers,
+        usable=usable,
+        voxels=region.voxels[measured],
+        kind=summary.kind,
+        times=np.concatenate([run.columns["onset"] for run in runs]) if summary.kind == "volumes" else None,
+        noise_scale=np.concatenate(scales) if summary.kind == "events" else None,
+        space=region.space,
+        shared=_stimulus(dict(zip(inventory.shared, shared, strict=True)), inputs.shared_step, work_dir),
+        site=summary.site,
+    )
+    known = inventory.known if (inventory.known != UNKNOWN).any() else None
+    firsts = np.cumsum([0, *(run.events.max() + 1 for run in runs)])
+    events = [
+        np.where(run.events < 0, -1, run.events + first) for run, first in zip(runs, firsts, strict=False)
+    ]
+    return Recording(
+        participant,
+        inventory.labels,
+        inventory.calibration,
+        known,
+        np.concatenate(events),
+        _files(inventory),
+        region.grid,
+    )
+
+
+def _block(run: Run, values: Array, remarks: Remarks) -> _Block:
+    """Volumes that were cut out of the image get their places back, as volumes that were not acquired."""
+    acquired = acquired_volumes(values, in_time=run.timing is not None)
     if blank := np.count_nonzero(~acquired):
         remarks.warn(
             f"{blank} of the {len(acquired)} volumes of {run.scan.file.path} are constant or blank "
             "in the region, and count as not acquired."
         )
-    return _Block(run, values, acquired)
+    rows = np.cumsum(run.stored) - 1
+    return _Block(run, values if run.stored.all() else values[rows], acquired[rows] & run.stored)
 
 
-def _measured(plan: Plan, blocks: Sequence[_Block], remarks: Remarks) -> Array:
+def _measured(inventory: Inventory, blocks: Sequence[_Block], remarks: Remarks) -> Array:
     """(V,) the voxels that are finite and vary in every run."""
-    measured = np.full(len(plan.region.voxels), any(block.usable.any() for block in blocks))
+    name, sources, each = inventory.summary.name, inventory.region.sources, {}
     for block in blocks:
-        parts = np.array(block.run.parts or [""] * len(block.values))
-        groups = [block.usable & (parts == part) for part in np.unique(parts)]
-        measured &= measured_voxels(block.values, block.acquired, groups)
-    dropped = np.count_nonzero(~measured)
+        parts, usable = np.array(block.run.parts or [""] * len(block.values)), block.usable
+        if usable.any():
+            groups = [usable & (parts == part) for part in np.unique(parts)]
+            each[block.run.scan.file.path] = measured_voxels(block.values, block.acquired, groups)
+    measured = np.all([*each.values(), np.full(inventory.summary.voxels, bool(each))], axis=0)
+    dropped, worst = np.count_nonzero(~measured), min(each, key=lambda path: each[path].sum(), default=None)
     if not measured.any():
         raise DataError(
-            f"All {dropped:,} voxels of sub-{plan.name} are constant or NaN in some run in "
-            f"{plan.runs[0].scan.file.path.parent}. Check the images, and that the mask is in the brain."
+            f"All {dropped:,} voxels of sub-{name} are constant or NaN in some run, such as "
+            f"{worst or blocks[0].run.scan.file.path}. Check the images, and that the mask is in the brain."
         )
-    if dropped:
-        (remarks.warn if plan.region.sources else remarks.note)(
-            f"Dropped {dropped:,} of the {len(measured):,} voxels of sub-{plan.name}: constant or NaN."
+    if dropped and worst:
+        message = (
+            f"Dropped {dropped:,} of the {len(measured):,} voxels of sub-{name}, leaving {measured.sum():,}: "
+            f"constant or NaN, {np.count_nonzero(~each[worst]):,} of them in {worst.name}."
         )
+        if sources and measured.mean() < 0.5:
+            message += f" Check that the mask {sources[0]} is in the brain."
+        is_grave = (sources and measured.mean() < 0.9) or 2 * measured.sum() < max(
+            one.sum() for one in each.values()
+        )
+        (remarks.warn if is_grave else remarks.note)(message)
     return measured
-
-
-def _drop_copies(blocks: Sequence[_Block], measured: Array, remarks: Remarks) -> None:
-    files = [(block.run, block.values, block.acquired) for block in blocks]
-    for block, copies in zip(blocks, repeated_volumes(files, measured, remarks), strict=True):
-        if copies.any():
-            block.keep(block.acquired & ~copies)
 
 
 def _clean(block: _Block, measured: Array, noise_seed: int | None, name: str) -> None:
     if not measured.all():
         block.values = block.values.compress(measured, axis=1)
     if noise_seed is not None:
-        source = zlib.crc32(f"{name} {block.run.scan.file.path.name}".encode())
-        block.values = np.random.default_rng([noise_seed, source]).standard_normal(
-            block.values.shape, np.float32
+        rng = np.random.default_rng(
+            [noise_seed, zlib.crc32(f"{name} {block.run.scan.file.path.name}".encode())]
         )
+        block.values = rng.standard_normal(block.values.shape, np.float32)
     blank = ~block.acquired | (not block.usable.any())
     block.values[blank] = 0
-    if block.cleaner is not None:
-        block.cleaner.clean(block.values)
-        block.values[blank] = 0
+    if cleaner := block.cleaner:
+        cleaner.clean(block.values)[blank] = 0
 
 
-def _estimate(block: _Block, inputs: InputSettings) -> None:
-    if block.run.responses is not None and block.cleaner is not None:
-        is_timed = (block.run.events >= 0).any()
-        method = inputs.event_estimates if is_timed else "mean"
-        block.values, block.usable, block.noise_scale = estimate_events(
-            block.values, block.run.responses, block.cleaner, method, inputs.hrf
-        )
+def _to_samples(block: _Block, inputs: InputSettings) -> tuple[Array, Array | None]:
+    """Turn a block's volumes into samples. Returns which are usable and, for events, their noise scale."""
+    run, cleaner = block.run, block.cleaner
+    if run.design is None or cleaner is None:
+        block.values = block.values if run.stored.all() else block.values[run.stored]
+        return block.usable[run.stored] & run.usable, None
+    is_timed = (run.events >= 0).any()
+    method, rows = (inputs.event_estimates, run.events) if is_timed else ("mean", np.arange(len(run)))
+    estimates = estimate_events(block.values, run.design, cleaner, method, inputs.hrf)
+    block.values, observed, scale = (one[rows] for one in estimates)
+    return observed & run.usable, scale
 
 
 def _stack(blocks: Sequence[_Block]) -> Array:
@@ -167,39 +184,29 @@ def _stack(blocks: Sequence[_Block]) -> Array:
     return stacked
 
 
-def _stimulus(blocks: list[_Block], step: float | None, work_dir: Path | None) -> Stimulus | None:
-    if not any(block.usable.any() for block in blocks):
+def _stimulus(parts: dict[int, _Block], step: float | None, work_dir: Path | None) -> Stimulus | None:
+    if not any(block.usable.any() for block in parts.values()):
         return None
-    parts = dict(sorted(zip(part_numbers([block.run.scan for block in blocks]), blocks, strict=True)))
-    moments = []
+    parts, moments = dict(sorted(parts.items())), []
     for part, block in parts.items():
-        assert block.run.signal is not None
-        block.values, when = at_moments(block.values, block.usable, block.run.signal.timing, part, step)
+        assert block.run.timing is not None
+        block.values, when = at_moments(block.values, block.usable, block.run.timing, part, step)
         moments.append(when)
     return Stimulus(kept(_stack(list(parts.values())), work_dir), np.concatenate(moments))
 
 
-def _events(runs: Sequence[Run]) -> Array:
-    firsts = np.cumsum([0, *(run.events.max() + 1 for run in runs)])
-    return np.concatenate(
-        [np.where(run.events < 0, -1, run.events + first) for run, first in zip(runs, firsts, strict=False)]
-    )
-
-
-def _files(plan: Plan) -> tuple[RunFile, ...]:
-    files, start = [], 0
-    for run in plan.runs:
-        files.append(
-            RunFile(
-                entities=run.scan.entities | {"sub": plan.name},
-                sources=(*(file.path for file in run.scan.files), *run.tables, *plan.region.sources),
-                rows=slice(start, start + len(run)),
-                table=pd.DataFrame(
-                    {"trial_type": np.where(is_class(run.labels), run.labels, UNKNOWN), **run.columns}
-                ),
-                repetition_time=run.signal.timing.step if run.signal else None,
-                start_time=run.signal.timing.start if run.signal else None,
-            )
+def _files(inventory: Inventory) -> tuple[RunFile, ...]:
+    starts = np.cumsum([0, *map(len, inventory.runs)]).tolist()
+    return tuple(
+        RunFile(
+            entities=run.scan.entities | {"sub": inventory.summary.name},
+            sources=(*run.series.paths, *run.tables, *inventory.region.sources),
+            rows=slice(start, start + len(run)),
+            table=pd.DataFrame(
+                {"trial_type": np.where(is_class(run.labels), run.labels, UNKNOWN), **run.columns}
+            ),
+            repetition_time=run.timing.step if run.timing else None,
+            start_time=run.timing.start if run.timing else None,
         )
-        start += len(run)
-    return tuple(files)
+        for run, start in zip(inventory.runs, starts, strict=False)
+    )

@@ -1,11 +1,14 @@
 """Which voxels of a participant are read."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from ocl_cli.bids.checks.images import check_in_brain, check_intersection
+from ocl_cli.bids.metadata.tables import read_table
 from ocl_cli.bids.query.names import parse_name
 from ocl_cli.bids.query.scans import Scan
 from ocl_cli.bids.query.selection import Selection
@@ -13,7 +16,7 @@ from ocl_cli.errors import DataError, UsageError
 from ocl_cli.findings import Problems, Remarks
 from ocl_cli.imaging.grids import Grid, VolumeGrid
 from ocl_cli.imaging.images import Series
-from ocl_cli.imaging.masks import Mask, read_mask
+from ocl_cli.imaging.masks import VOLUME, Mask, read_mask
 from ocl_cli.imaging.sampling import Sampler, lattice
 from ocl_cli.limits import MAX_VOXELS
 from ocl_cli.participant import Array
@@ -46,15 +49,22 @@ def find_region(
     """The mask that was given, else the brain masks' intersection, else the whole field of view."""
     first = selection.main[0]
     grid = _common_grid(first, series, inputs, remarks)
+    brain_masks = tuple(dict.fromkeys(filter(None, map(selection.dataset.brain_mask, series))))
     if inputs.mask is not None:
         paths = _mask_paths(inputs.mask, selection, site)
-        mask = read_mask(paths, with_names=not all(map(str.isdecimal, inputs.mask_label)))
+        mask = read_mask(paths)
+        lookup = mask.path.with_name(mask.path.name.removesuffix(".gz")).with_suffix(".tsv")
+        if VOLUME not in mask.names and not all(map(str.isdecimal, inputs.mask_label)) and lookup.exists():
+            table = read_table(lookup, ("index", "name"))
+            mask.names[VOLUME] = dict(zip(table.texts("name"), table.numbers("index"), strict=True))
         mask.select(inputs.mask_label, inputs.mask_threshold, remarks)
         voxels = np.flatnonzero(mask.on(grid))
         _report_overlap(mask, len(voxels), first, series[first].grid, remarks)
+        if brain_masks or first.is_bold:
+            check_in_brain(mask.path, grid, voxels, series[first], brain_masks[:3], remarks)
         sources = tuple(paths.values())
     else:
-        sources = tuple(dict.fromkeys(path for scan in series if (path := _brain_mask(selection, scan))))
+        sources = brain_masks
         voxels = _intersection(sources, grid, remarks) if sources else _field_of_view(series[first], grid)
     has_own_mask = "{subject}" in str(inputs.mask)
     if first.is_native and inputs.mask and not has_own_mask and inputs.common_space != "yes":
@@ -76,9 +86,9 @@ def _common_grid(first: Scan, series: dict[Scan, Series], inputs: InputSettings,
         differ = (
             f"{scan.file.path} has another grid ({other.grid.name}) than {first.file.path.name} ({grid.name})"
         )
-        if not (isinstance(grid, VolumeGrid) and isinstance(other.grid, VolumeGrid)) or grid.shape[1:] == (
-            1,
-            1,
+        if (
+            not (isinstance(grid, VolumeGrid) and isinstance(other.grid, VolumeGrid))
+            or max(grid.shape[1:]) < 2
         ):
             raise DataError(f"{differ}. One participant's runs must have the same columns.")
         if "space" not in scan.entities and grid.shape != other.grid.shape:
@@ -104,7 +114,7 @@ def _mask_paths(pattern: Path, selection: Selection, site: str | None) -> dict[s
         options = [
             Path(sided.replace("{subject}", name)) for name in (selection.label, f"sub-{selection.label}")
         ]
-        paths[side] = next((path for path in options if path.is_symlink() or path.exists()), options[0])
+        paths[side] = next((path for path in options if os.path.lexists(path)), options[0])
     return paths
 
 
@@ -124,32 +134,20 @@ def _report_overlap(mask: Mask, voxels: int, scan: Scan, grid: Grid, remarks: Re
         remarks.warn(f"The mask {mask.path} is named for space {space}, but the data are in {scan.space}.")
 
 
-def _brain_mask(selection: Selection, scan: Scan) -> Path | None:
-    if scan.format != "NIfTI":
-        return None
-    entities = scan.entities | {"desc": "brain"}
-    found = selection.dataset.inherited(scan.root, scan.folder, entities, "mask", (".nii.gz", ".nii"))
-    found = [
-        file
-        for file in found
-        if "desc" in file.entities and file.entities.get("space", "native") == scan.space
-    ]
-    return found[-1].path if found else None
-
-
 def _intersection(paths: Sequence[Path], grid: Grid, remarks: Remarks) -> Array:
-    inside, problems = np.ones(grid.size, dtype=bool), Problems()
-    for path in paths:
-        with problems.gather():
-            mask = read_mask({None: path})
-            mask.select((), 0.5, remarks)
-            inside &= mask.on(grid)
+    def packed(path: Path) -> Array:
+        mask = read_mask({None: path})
+        mask.select((), 0.5, remarks)
+        return np.packbits(mask.on(grid))
+
+    problems = Problems()
+    masks = {str(path): bits for path, bits in problems.each(packed, paths).items()}
     problems.raise_any()
-    if not inside.any():
-        raise DataError(
-            f"The brain masks beside {paths[0]} have no voxel in common. Check them, or give --mask."
-        )
-    return np.flatnonzero(inside)
+    remedy = "Mend or remove the brain mask that failed, leave out its run, or give --mask."
+    check_intersection(masks, remedy, remarks)
+    if not len(voxels := np.flatnonzero(np.unpackbits(np.bitwise_and.reduce(list(masks.values()))))):
+        raise DataError(f"The brain masks beside {paths[0]} have no voxel in common. {remedy}")
+    return voxels
 
 
 def _field_of_view(series: Series, grid: Grid) -> Array:
@@ -162,4 +160,4 @@ def _field_of_view(series: Series, grid: Grid) -> Array:
         start = series.read(Sampler(source, source, np.arange(source.size)), _GLANCE_VOLUMES)
         seen = (np.isfinite(start) & (start != 0)).any(axis=0)
         filled = seen if seen.any() else filled
-    return np.flatnonzero(Mask(Path(), {"volume": filled}, grid=source).on(grid))
+    return np.flatnonzero(Mask(Path(), {VOLUME: filled}, grid=source).on(grid))

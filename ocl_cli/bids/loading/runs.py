@@ -2,39 +2,28 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ocl_cli.bids.metadata.confounds import Confounds, read_confounds
-from ocl_cli.bids.metadata.events import Estimates, Events, read_estimates, read_events
+from ocl_cli.bids.checks.events import check_timing
+from ocl_cli.bids.loading.labelling import Events
+from ocl_cli.bids.metadata.censoring import length_error, read_censoring
+from ocl_cli.bids.metadata.confounds import read_confounds, select_confounds
+from ocl_cli.bids.metadata.events import copied_columns, label_cells, read_estimates, read_events
 from ocl_cli.bids.metadata.labels import Vocabulary
-from ocl_cli.bids.metadata.timing import Timing, read_timing
+from ocl_cli.bids.metadata.tables import Table
+from ocl_cli.bids.metadata.timing import read_timing
 from ocl_cli.bids.query.layout import Dataset
 from ocl_cli.bids.query.scans import Scan
 from ocl_cli.errors import DataError, MissingInputError, OclError
 from ocl_cli.findings import Problems, Remarks
 from ocl_cli.imaging.images import Series
-from ocl_cli.participant import UNKNOWN, Array, Labels, unknown_labels
+from ocl_cli.participant import Array, Labels, unknown_labels
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.signal.cleaning import Cleaner, make_cleaner
-from ocl_cli.signal.responses import assign_volumes, event_responses, observed_events
-
-Columns = dict[str, Array | list[str]]
-
-
-@dataclass(frozen=True, eq=False)
-class Signal:
-    """A BOLD run's timing and nuisance model."""
-
-    timing: Timing
-    confounds: Confounds
-    high_pass: float | None
-
-    def cleaner(self, acquired: Array | bool = True) -> Cleaner:
-        """The run's cleaner. If the regressors would take everything, no volume is usable."""
-        regressors, usable = self.confounds.regressors, self.confounds.usable & acquired
-        cleaner = make_cleaner(regressors, usable, self.timing.step, self.high_pass)
-        return cleaner if cleaner.leaves_signal else Cleaner(cleaner.basis[:, :0], np.zeros_like(usable))
+from ocl_cli.signal.design import design_matrix, observed_events
+from ocl_cli.signal.timing import Timing
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,21 +32,26 @@ class Run:
 
     scan: Scan
     series: Series
+    stored: Array
+    """(T,) over all acquired volumes, True for those that the image still holds."""
     labels: Labels
     usable: Array
     events: Array
     """Each sample's event within the file, or -1."""
-    columns: Columns
+    columns: dict[str, Any]
     """Timing and copied columns, for the predictions."""
     tables: tuple[Path, ...] = ()
-    signal: Signal | None = None
-    """None for response estimates."""
-    responses: Array | None = None
-    """(volumes, samples), where the samples are events."""
+    timing: Timing | None = None
+    """None for response estimates, which have no cleaner either."""
+    cleaner: Cleaner | None = None
+    confounds: int = 0
+    """How many columns of the confounds table are removed."""
+    design: Array | None = None
+    """(T, E) the design matrix, where the samples are events."""
     parts: list[str] | None = None
     """Each sample's run, in a file that holds several."""
-    conditions: frozenset[str] = field(default_factory=frozenset)
-    """All that the table names, classes or not."""
+    cells: list[str] = field(default_factory=list)
+    """The label column as it was written."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -78,52 +72,58 @@ class RunReader:
             return self._estimates(scan, series)
         if series.volumes < 2:
             raise DataError(f"{scan.file.path} has a single volume, so it is no BOLD series.")
-        timing, problems = read_timing(self.dataset, scan, series, self.remarks), Problems()
-        events, events_path = None, None
+        stored, censored, outliers = read_censoring(self.dataset, scan, series.volumes)
+        if outliers and censored.any():
+            self.remarks.note(
+                f"{outliers.name} censors {censored.sum()} volumes; the others keep their times."
+            )
+        timing = read_timing(self.dataset, scan, len(stored), series.header_step, self.remarks)
+        problems, path = Problems(), self._events_path(scan) if with_events else None
         with problems.gather():
-            confounds, confounds_path = self._confounds(scan, series.volumes)
-        with problems.gather():
-            if with_events and (events_path := self._events_path(scan)):
-                events = read_events(events_path, timing.end, self.inputs.label_column, self.remarks)
+            regressors, usable, confounds = self._confounds(scan, stored)
+        if path:
+            with problems.gather():
+                table, onsets, durations = read_events(path, self.inputs.label_column)
+                check_timing(table, onsets, durations, timing, self.remarks)
         problems.raise_any()
-        signal = Signal(timing, confounds, self.inputs.high_pass)
+        cleaner = make_cleaner(regressors, usable & ~censored, timing.step, self.inputs.high_pass)
         run = Run(
             scan,
             series,
+            stored,
             labels=unknown_labels(series.volumes),
-            usable=signal.cleaner().usable,
+            usable=cleaner.usable[stored],
             events=np.full(series.volumes, -1),
-            columns={"onset": timing.times, "duration": np.full(series.volumes, timing.step)},
-            tables=tuple(path for path in (events_path, confounds_path) if path),
-            signal=signal,
+            columns={"onset": timing.times[stored], "duration": np.full(series.volumes, timing.step)},
+            tables=tuple(filter(None, (path, confounds, outliers))),
+            timing=timing,
+            cleaner=cleaner,
+            confounds=regressors.shape[1],
         )
-        if events is not None and events.cells:
-            return self._with_events(run, events, timing)
+        if path and len(table):
+            cells = label_cells(table, self.inputs.label_column, self.remarks)
+            return self._with_events(replace(run, cells=cells), table, onsets, durations, timing)
         if with_events and self.inputs.samples == "events":
             self.remarks.warn(f"{scan.file.path} has no events, so each of its volumes is taken as one.")
-            return replace(run, responses=np.eye(series.volumes))
+            return replace(run, design=np.eye(len(stored))[:, stored])
         return run
 
-    def _with_events(self, run: Run, events: Events, timing: Timing) -> Run:
-        conditions = self.vocabulary.conditions(events.cells)
-        labels = self.vocabulary.labels(conditions)
-        onsets = events.onsets + self.inputs.onset_shift
-        responses = event_responses(timing.times, timing.step, onsets, events.durations, self.inputs.hrf)
-        run = replace(run, conditions=frozenset(conditions) - {UNKNOWN})
-        if self.inputs.samples == "events":
-            usable = observed_events(responses, run.usable)
-            self._count_missed(run, len(labels), usable.sum())
-            columns: Columns = {"onset": events.onsets, "duration": events.durations, **events.copied}
-            numbers = np.arange(len(labels))
+    def _with_events(self, run: Run, table: Table, onsets: Array, durations: Array, timing: Timing) -> Run:
+        inputs, times = self.inputs, timing.times
+        events = Events(table.path, onsets + inputs.onset_shift, durations, run.cells, self.vocabulary)
+        design = design_matrix(times, timing.step, events.onsets, durations, inputs.hrf)
+        if inputs.samples == "events":
+            distinct, numbers = np.unique(events.tied.argmax(axis=1), return_inverse=True)
+            usable = observed_events(design[run.stored], run.usable)
+            self._count_missed(run, len(usable), usable.sum())
+            copied = copied_columns(table, inputs.label_column, "onset", "duration")
+            run = replace(run, usable=usable, columns={"onset": onsets, "duration": durations, **copied})
             return replace(
-                run, labels=labels, usable=usable, events=numbers, columns=columns, responses=responses
+                run, labels=events.label_events(self.remarks), events=numbers, design=design[:, distinct]
             )
-        ignored = np.array([self.vocabulary.is_ignored(name) for name in conditions])
-        numbers = assign_volumes(responses * ~ignored, timing.times, onsets, events.durations)
-        self._count_missed(run, (~ignored).sum(), len(np.unique(numbers[numbers >= 0])))
-        between = np.array([self.vocabulary.rest if run.conditions else UNKNOWN], dtype=object)
-        labels = np.concatenate([labels, between])[numbers]
-        if self.inputs.rest_as_class:  # as a class, each stretch of rest is an event that can be permuted
+        labels, numbers, reached = events.label_volumes(design[run.stored], times[run.stored], self.remarks)
+        self._count_missed(run, events.heeded.sum(), reached)
+        if inputs.rest_as_class:  # as a class, each stretch of rest is an event that can be permuted
             numbers = np.where(numbers < 0, len(onsets) + np.cumsum(numbers >= 0), numbers)
         return replace(run, labels=labels, events=numbers)
 
@@ -133,29 +133,20 @@ class RunReader:
             (self.remarks.note if reached else self.remarks.warn)(message)
 
     def _estimates(self, scan: Scan, series: Series) -> Run:
-        path = self.dataset.nearest_table(scan.root, scan.folder, scan.file.entities, scan.file.suffix)
-        if path is None:
+        every, column = np.ones(series.volumes, dtype=bool), self.inputs.label_column
+        run = Run(scan, series, every, unknown_labels(series.volumes), every, np.arange(series.volumes), {})
+        if (path := self.dataset.nearest_table(scan.root, scan, scan.file.suffix)) is None:
             self.remarks.warn(f"{scan.file.path} has no .tsv of the same name, so its labels are unknown.")
-            table = Estimates([UNKNOWN] * series.volumes, None, {})
-        else:
-            table = read_estimates(path, series.volumes, self.inputs.label_column, self.remarks)
-        conditions = self.vocabulary.conditions(table.cells)
-        return Run(
-            scan,
-            series,
-            labels=self.vocabulary.labels(conditions),
-            usable=np.ones(series.volumes, dtype=bool),
-            events=np.arange(series.volumes),
-            columns={**table.copied},
-            tables=(path,) if path else (),
-            parts=table.runs,
-            conditions=frozenset(conditions) - {UNKNOWN},
-        )
+            return run
+        table, parts = read_estimates(path, series.volumes, column)
+        cells = label_cells(table, column, self.remarks)
+        labels = self.vocabulary.labels(self.vocabulary.conditions(cells))
+        columns = copied_columns(table, column)
+        return replace(run, labels=labels, columns=columns, tables=(path,), parts=parts, cells=cells)
 
     def _events_path(self, scan: Scan) -> Path | None:
-        for root in dict.fromkeys([self.dataset.raw, scan.root]):
-            if path := self.dataset.nearest_table(root, scan.folder, scan.entities, "events"):
-                return path
+        if path := self.dataset.events(scan):
+            return path
         raw = self.dataset.raw
         hint = (
             "If the raw data set is elsewhere, give --raw DIR." if raw == scan.root else f"Looked in {raw}."
@@ -166,35 +157,29 @@ class RunReader:
         )
         return None
 
-    def _confounds(self, scan: Scan, volumes: int) -> tuple[Confounds, Path | None]:
-        inputs, path = self.inputs, self._confounds_path(scan)
+    def _confounds(self, scan: Scan, stored: Array) -> tuple[Array, Array, Path | None]:
+        """(T, n) regressors, (T,) the volumes to believe, and the table."""
+        inputs, path, table = self.inputs, self.dataset.confounds(scan.root, scan), None
         censors = inputs.censor_fd or inputs.censor_dvars
         if path is None and (censors or inputs.confounds not in ((), ("none",))):
             raise MissingInputError(
-                f"{scan.file.path} has no *_desc-confounds_timeseries.tsv beside it, which --confounds and "
+                f"{scan.file.path} has no *_desc-confounds_timeseries.tsv of its own, which --confounds and "
                 "censoring need. Add the table, or use --confounds none."
             )
-        if path is None and not inputs.confounds:
-            self.remarks.note(
-                f"{scan.file.path.name} has no confounds table: only its trend is removed.", topic="confounds"
-            )
         try:
-            if path is not None:
-                return read_confounds(path, volumes, inputs), path
+            table = read_confounds(path, inputs) if path else None
         except OclError as error:
             if censors or inputs.confounds != ("none",):
                 raise
             self.remarks.warn(
                 f"Non-steady-state volumes are unknown, as the confounds are unreadable: {error}"
             )
-        return Confounds(np.empty((volumes, 0)), np.arange(volumes) >= inputs.dummy_scans), None
-
-    def _confounds_path(self, scan: Scan) -> Path | None:
-        entities = scan.entities | {"desc": "confounds"}
-        files = [
-            file
-            for suffix in ("regressors", "timeseries")
-            for file in self.dataset.inherited(scan.root, scan.folder, entities, suffix, (".tsv",))
-            if "desc" in file.entities
-        ]
-        return files[-1].path if files else None
+        steady = np.arange(len(stored)) >= inputs.dummy_scans
+        if table is None:
+            return np.empty((len(stored), 0)), steady, None
+        if len(table) not in (len(stored), stored.sum()):
+            raise length_error(f"{path} has {len(table)} rows under its header", scan, stored.sum())
+        listed_rows = stored | (len(table) == len(stored))
+        regressors, usable = select_confounds(table, (steady & stored)[listed_rows], inputs)
+        rows = np.cumsum(listed_rows) - 1
+        return regressors[rows], usable[rows] & stored, path

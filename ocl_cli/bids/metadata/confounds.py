@@ -5,7 +5,6 @@ itself, and so fails on `.nii` images, on tables from spreadsheets and on those 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import pairwise
 from pathlib import Path
@@ -42,30 +41,18 @@ STRATEGIES: dict[str, Sequence[str]] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Confounds:
-    """What to regress out of a run, and which of its volumes to believe."""
-
-    regressors: Array
-    """(T, n)"""
-    usable: Array
-    """(T,)"""
-
-
-def read_confounds(path: Path, volumes: int, inputs: InputSettings) -> Confounds:
-    """The columns that the settings ask for, and the volumes that are neither non-steady nor censored."""
-    table = read_table(
+def read_confounds(path: Path, inputs: InputSettings) -> Table:
+    """A confounds table. A row that lacks a cell is refused, since its columns may have slipped."""
+    return read_table(
         path, [*MOTION, *_TISSUES, "framewise_displacement", *inputs.confounds], whole_rows=True
     )
-    if len(table) != volumes:
-        raise DataError(
-            f"{path} has {len(table)} rows under its header, but the image has {volumes} volumes. "
-            "Nothing is trimmed: if volumes were removed from one, remove the same from the other."
-        )
-    usable = ~(_non_steady(table) | _censored(table, inputs))
-    usable[: inputs.dummy_scans] = False
+
+
+def select_confounds(table: Table, usable: Array, inputs: InputSettings) -> tuple[Array, Array]:
+    """(T, n) the columns that the settings ask for, and (T,) the usable volumes less those it flags."""
+    usable = usable & ~(_non_steady(table) | _censored(table, inputs))
     columns = [_regressor(table, name, usable) for name in _names(table, inputs.confounds or ("motion",))]
-    return Confounds(np.column_stack(columns) if columns else np.empty((volumes, 0)), usable)
+    return np.column_stack([np.empty((len(table), 0)), *columns]), usable
 
 
 def _names(table: Table, wanted: Sequence[str]) -> list[str]:

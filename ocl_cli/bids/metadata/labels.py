@@ -47,11 +47,10 @@ class Vocabulary:
         """The conditions, with `BACKGROUND` for those that are not classes."""
         return np.array([name if self._keeps(name) else BACKGROUND for name in conditions], dtype=object)
 
-    def is_ignored(self, name: str) -> bool:
-        """Whether events of this condition leave all volumes to the others."""
-        return name in self._ignored
+    def ignored(self, conditions: Labels) -> Array:
+        """True for the events that leave all volumes to the others."""
+        return np.array([name in self._ignored for name in conditions], dtype=bool)
 
     def _keeps(self, name: str) -> bool:
-        if name in (UNKNOWN, self.rest):
-            return True
-        return not self.is_ignored(name) and (not self._classes or name in self._classes)
+        is_selected = name not in self._ignored and (not self._classes or name in self._classes)
+        return is_selected or name in (UNKNOWN, self.rest)

@@ -4,27 +4,26 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
-from ocl_cli.bids.metadata.numerals import decimal_mark, may_group_by_points, to_number
+from ocl_cli.bids.metadata.numerals import decimal_mark, readings
 from ocl_cli.bids.metadata.text import read_text
 from ocl_cli.errors import DataError
 from ocl_cli.findings import listed
 from ocl_cli.participant import Array
 
-_DELIMITERS = ("\t", ";", ",", "|", " ")
+_DELIMITERS = "\t;,| "
 _HEADER_WITHIN = 30
 _MISSING = frozenset({"", "n/a", "#n/a", "nan"})
 _MISSING_NUMBER = _MISSING | {"na", "n.a.", "none", "null", "-"}
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\u200e\u200f"))
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\u2060\u200e\u200f]")
 _SECONDS = r"\s*(?:s|secs?|seconds)\s*"
-_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f]")
 _UNIT = re.compile(rf"|-+|{_SECONDS}|mm|rad|\(.*\)|\[.*\]")
 
 
@@ -35,11 +34,10 @@ def is_missing(cell: str) -> bool:
 
 def tidy(cell: str) -> str:
     """Text without the differences that nobody can see."""
-    if not cell.isascii():
-        cell = unicodedata.normalize("NFC", cell).translate(_INVISIBLE)
-    return " ".join((cell if cell.isprintable() else _CONTROL.sub("", cell)).split())
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", cell)).split())
 
 
+@cache
 def column_key(name: str) -> str:
     """What `Trial Type` and `trial_type`, or `Onset (s)` and `onset`, have in common."""
     return re.sub(rf"[(\[]{_SECONDS}[)\]]|[\W_]", "", name.casefold())
@@ -47,13 +45,12 @@ def column_key(name: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """A header and rows of equal length."""
+    """A header, and rows of equal length whose cells are as they were written."""
 
     path: Path
     header: list[str]
-    rows: list[list[str]]
-    lines: list[int]
-    """Each row's line in the file."""
+    rows: dict[int, list[str]]
+    """By their line in the file."""
     delimiter: str
 
     def __len__(self) -> int:
@@ -64,50 +61,51 @@ class Table:
 
     def positions(self, name: str) -> list[int]:
         """The columns of exactly this name, or else those that spell it another way."""
-        key = column_key(name)
-        exact = [position for position, found in enumerate(self.header) if found == name]
-        return exact or [position for position, found in enumerate(self._keys) if key and found == key]
+        key, named = column_key(name), list(enumerate(self.header))
+        exact = [position for position, found in named if found == name]
+        return exact or [position for position, found in named if key and column_key(found) == key]
+
+    def written(self, position: int) -> list[str]:
+        """A column's cells, stray spaces and all."""
+        return [row[position] for row in self.rows.values()]
 
     def texts(self, name: str) -> list[str]:
-        """A column's cells."""
-        columns = [[row[position] for row in self.rows] for position in self.positions(name)]
+        """A column's tidied cells."""
+        columns = {tuple(map(tidy, self.written(position))) for position in self.positions(name)}
         if not columns:
             names = listed(filter(None, self.header))
             raise DataError(f"{self.path} has no column {name}. Its header row names: {names}.")
-        if any(column != columns[0] for column in columns):
+        if len(columns) > 1:
             raise DataError(f"{self.path} has several columns named {name} that differ. Keep one.")
-        return columns[0]
+        return list(columns.pop())
 
     def numbers(self, name: str) -> Array:
         """A column as finite numbers, with NaN where there is no value."""
-        cells, values = self.texts(name), np.full(len(self), np.nan)
-        mark = self._mark_of(cells)
-        for row, cell in enumerate(cells):
-            try:
-                if cell.casefold() not in _MISSING_NUMBER:
-                    values[row] = to_number(cell, mark)
-            except ValueError as remedy:
-                raise self.error(row, f"{name} is {cell[:60]!r}. {remedy}") from None
-        return values
+        cells = self.texts(name)
+        found = [{".": np.nan} if cell.casefold() in _MISSING_NUMBER else readings(cell) for cell in cells]
+        choices = [set(values.values()) for values in found]
+        mark = self._decimal_mark(cells) if any(len(values) > 1 for values in choices) else "."
+        for row, values in enumerate(choices):
+            if not values or (len(values) > 1 and mark is None):
+                cause = "That may mean decimals or thousands. " if values else ""
+                raise self.error(
+                    row, f"{name} is {cells[row][:60]!r}. {cause}Write a plain number such as 12.5, or n/a."
+                )
+        return np.array([values.get(mark or ".", *list(values.values())[:1]) for values in found], float)
 
     def error(self, row: int, problem: str) -> DataError:
         """An error that names the file and the row's line."""
-        return DataError(f"{self.path}, line {self.lines[row]}: {problem}")
+        return DataError(f"{self.path}, line {list(self.rows)[row]}: {problem}")
 
-    def _mark_of(self, cells: list[str]) -> str | None:
-        """A column's decimal mark; None where it cannot be told."""
+    def _decimal_mark(self, cells: list[str]) -> str | None:
+        """The mark in a column with a cell such as 1,500 or 1.500; None where it cannot be told."""
+        if mark := decimal_mark(cells):
+            return mark
+        mark = decimal_mark(tidy(cell) for row in self.rows.values() for cell in row)
+        mark = mark or ("," if self.delimiter == ";" else None)
         if any("," in cell for cell in cells):
-            return decimal_mark(cells) or self._decimal_mark
-        return None if may_group_by_points(cells) and self._decimal_mark == "," else "."
-
-    @cached_property
-    def _keys(self) -> list[str]:
-        return [column_key(name) for name in self.header]
-
-    @cached_property
-    def _decimal_mark(self) -> str | None:
-        shown = decimal_mark(cell for row in self.rows for cell in row)
-        return shown or ("," if self.delimiter == ";" else None)
+            return mark
+        return None if mark == "," and any(map(str.isdecimal, cells)) else "."  # as in 998, 1.002
 
 
 def read_table(path: Path, expected: Collection[str], whole_rows: bool = False) -> Table:
@@ -116,75 +114,51 @@ def read_table(path: Path, expected: Collection[str], whole_rows: bool = False) 
     Editors trim empty cells from the end of a row, so short rows are filled up, unless `whole_rows`.
     """
     lines = ["" if line.startswith("```") else line for line in read_text(path).split("\n")]
-    start, delimiter = _find_header(lines, {column_key(name) for name in expected}, path)
-    (_, first), *records = _records(lines[start:], delimiter, path)
-    header = [first[0].lstrip("# "), *first[1:]]
+    start, delimiter = _find_header(lines, {column_key(name) for name in expected})
+    records = [(start + line, row) for line, row in _split(lines[start:], delimiter) if any(map(tidy, row))]
+    if not records:
+        raise DataError(f"{path} is empty, or no table. It needs a header row and one row per item.")
+    (_, first), *records = records
+    header = [tidy(first[0]).lstrip("# "), *map(tidy, first[1:])]
     named = max((position + 1 for position, name in enumerate(header) if name), default=1)
-    if records and named > 1 and all(map(_UNIT.fullmatch, records[0][1])):
+    if records and named > 1 and all(_UNIT.fullmatch(tidy(cell)) for cell in records[0][1]):
         del records[0]
-    rows, numbers = [], []
-    for line, cells in records:
-        if named > 1 and (cells == first or cells[0].startswith("# ")):
-            continue
-        if any(cells[len(header) :]) or (whole_rows and len(cells) < named):
+    rows = {line: row for line, row in records if named == 1 or not (row == first or row[0][:2] == "# ")}
+    for line, row in rows.items():
+        if any(map(tidy, row[len(header) :])) or (whole_rows and len(row) < named):
             raise DataError(
-                f"{path}, line {start + line}: {len(cells)} cells under a header of {len(header)}. "
+                f"{path}, line {line}: {len(row)} cells under a header of {len(header)}. "
                 "Give every column a name and every row all its cells, with one tab between them."
             )
-        rows.append((cells + [""] * len(header))[: len(header)])
-        numbers.append(start + line)
-    return Table(path, header, rows, numbers, delimiter)
+        row += [""] * (len(header) - len(row))
+    return Table(path, header, rows, delimiter)
 
 
-def _find_header(lines: Sequence[str], expected: set[str], path: Path) -> tuple[int, str]:
-    filled = [number for number, line in enumerate(lines) if line.strip(' \t;,"\xa0')][:_HEADER_WITHIN]
-    if not filled:
-        raise DataError(f"{path} is empty. It needs a header row and one row per item.")
-
-    def matches(candidate: tuple[int, str]) -> float:
-        line, delimiter = lines[candidate[0]], candidate[1]
-        found = len(expected & {column_key(cell) for cell in line.split(delimiter)})
-        return found - 0.5 if delimiter == " " else found  # a title may well contain a column's name
-
-    best = max(((number, delimiter) for number in filled for delimiter in _DELIMITERS), key=matches)
-    if matches(best) > 0:
-        return best
+def _find_header(lines: Sequence[str], expected: set[str]) -> tuple[int, str]:
+    """The header's line, from 0, and its delimiter."""
+    filled = [number for number, line in enumerate(lines) if line.strip(' \t;,"\xa0')][:_HEADER_WITHIN] or [0]
+    matches = {  # a title may well contain a column's name between spaces
+        (number, delimiter): len(expected & set(map(column_key, lines[number].split(delimiter))))
+        - 0.5 * (delimiter == " ")
+        for number in filled
+        for delimiter in _DELIMITERS
+    }
+    if max(matches.values()) > 0:
+        return max(matches, key=matches.__getitem__)
     first = next((number for number in filled if not lines[number].startswith(("#", "sep="))), filled[0])
     return first, max(_DELIMITERS[:-1], key=lines[first].count)
 
 
-def _records(lines: Sequence[str], delimiter: str, path: Path) -> list[tuple[int, list[str]]]:
-    """The rows that are not blank, with their line numbers. A quote that spans rows is taken as text."""
-    if delimiter == " ":
-        lines = [tidy(line) for line in lines]
-    text = "\n".join(lines)
-    try:
-        records = list(_parse(text, delimiter, quoted=True))
-    except csv.Error:
-        try:
-            records = list(_parse(text, delimiter, quoted=False))
-        except csv.Error as error:
-            raise DataError(f"{path} is not a table: {error}. Save it as tab-separated text.") from error
-    if not records:
-        raise DataError(f"{path} is empty. It needs a header row and one row per item.")
-    return records
-
-
-def _parse(text: str, delimiter: str, quoted: bool) -> Iterator[tuple[int, list[str]]]:
-    if quoted and '"' in text:
-        text = re.sub(rf'"[ \xa0]+(?={re.escape(delimiter)}|$)', '"', text, flags=re.MULTILINE)
-    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(
-        io.StringIO(text), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
-    )
-    previous, width = 0, 0
-    for record in reader:
-        width = width or len(record)
-        if reader.line_num > previous + 1 and any(
-            "\n" in cell and cell.count(delimiter) >= max(width - 1, 1) for cell in record
-        ):
-            raise csv.Error("a quoted cell holds whole rows")
-        cells = [tidy(cell) for cell in record]
-        if any(cells):
-            yield previous + 1, cells
-        previous = reader.line_num
+def _split(lines: Sequence[str], delimiter: str) -> list[tuple[int, list[str]]]:
+    """Each row's line number and cells. Quotes that would swallow whole rows are taken as text."""
+    text, between = "\n".join(map(tidy, lines) if delimiter == " " else lines), re.escape(delimiter)
+    if '"' in text and delimiter != " ":  # spaces outside of the quotes would hide them from `csv`
+        text = re.sub(rf'(?m)((?<={between})|^)[ \xa0]+"|"[ \xa0]+(?={between}|$)', '"', text)
+    for quote in ('"', None):
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, quotechar=quote, strict=True)
+        with suppress(csv.Error):
+            records = [(reader.line_num, row) for row in reader]
+            spanning = [cell for _, row in records for cell in row if "\n" in cell]
+            if all(cell.count(delimiter) < max(len(records[0][1]) - 1, 1) for cell in spanning):
+                return records
+    return []

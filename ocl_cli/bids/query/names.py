@@ -1,10 +1,16 @@
-"""BIDS file names, kept in their own order and spelling."""
+"""BIDS file names, kept in their own order and spelling.
+
+pybids' parser cuts `acq-1.5T` at the dot and drops entities that it does not know, which would merge runs.
+"""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+GRID = ("cohort", "res", "den")
+VERSIONS = (*GRID, "desc", "rec", "echo", "part", "atlas", "seg", "label", "roi", "stat")
+"""Files that differ in these alone are versions of one acquisition, and must never be pooled as runs."""
 _INDEXES = ("run", "echo")
 _SPLITTING = ("echo", "part")
 """Preprocessing combines the files that differ in these, and drops them from the name."""
@@ -19,17 +25,25 @@ class BidsFile:
     suffix: str
     extension: str
 
+    @property
+    def acquisition(self) -> dict[str, str]:
+        """The entities that all files made from one run share."""
+        own = {key: value for key, value in self.entities.items() if key not in (*VERSIONS, "space", "hemi")}
+        return own | {"run": unpadded(own["run"])} if "run" in own else own
+
     def applies_to(self, entities: Mapping[str, str]) -> bool:
-        """Whether, by the inheritance principle, this file describes data with these entities."""
+        """Whether, by the inheritance principle, this file describes data with these entities; * is any."""
         return all(
-            same_value(value, entities[key], key in _INDEXES) if key in entities else key in _SPLITTING
+            entities[key] == "*" or same_value(value, entities[key], key in _INDEXES)
+            if key in entities
+            else key in _SPLITTING
             for key, value in self.entities.items()
         )
 
 
 def parse_name(path: Path) -> BidsFile | None:
     """The parts of a name; None for names that are not BIDS, hidden files among them."""
-    found = re.fullmatch(r"([^.]+?(?:\.\d[^.]*?)*)((?:\.[A-Za-z]+)+)", path.name)
+    found = re.fullmatch(r"([^.].*?)((?:\.[A-Za-z]+)+)", path.name)
     if found is None:
         return None
     parts, extension = found[1].split("_"), found[2].lower()

@@ -5,15 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ocl_cli.bids.query.names import BidsFile, natural, spell, unpadded
+from ocl_cli.bids.query.names import GRID, VERSIONS, BidsFile, natural, spell, unpadded
 from ocl_cli.errors import UsageError
-from ocl_cli.findings import listed
+from ocl_cli.findings import Remarks, listed
+from ocl_cli.imaging.images import Series, open_series, open_surfaces
 
 FORMATS = {".nii.gz": "NIfTI", ".nii": "NIfTI", ".dtseries.nii": "CIFTI", ".func.gii": "GIFTI"}
 _NATIVE = ("native", "t1w", "t2w", "anat", "fsnative", "individual", "func", "boldref", "scanner")
-GRID = ("cohort", "res", "den")
-_VERSIONS = (*GRID, "desc", "rec", "echo", "part")
-"""Files that differ in these alone are versions of one acquisition, and must never be pooled as runs."""
+_OF_RAW_RUNS = {"ses", "task", "acq", "ce", "dir", "run", "chunk"}
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,13 @@ class Scan:
     def format(self) -> str:
         return FORMATS[self.file.extension]
 
-    def choice(self, keys: Sequence[str] = _VERSIONS) -> str:
+    def open(self) -> Series:
+        """Read the header."""
+        if self.format == "GIFTI":
+            return open_surfaces({file.entities.get("hemi", "L"): file.path for file in self.files})
+        return open_series(self.file.path)
+
+    def choice(self, keys: Sequence[str] = VERSIONS) -> str:
         """The value of `--space` that selects it."""
         return ":".join(
             [self.space, *(f"{key}-{self.entities[key]}" for key in keys if key in self.entities)]
@@ -68,7 +73,7 @@ def prefer(scans: list[Scan], wanted: Callable[[Scan], bool]) -> list[Scan]:
     return [scan for scan in scans if wanted(scan)] or scans
 
 
-def one_version(scans: list[Scan]) -> tuple[Scan, ...]:
+def one_version(scans: list[Scan], remarks: Remarks) -> tuple[Scan, ...]:
     """One participant's acquisitions, each once and in order."""
     if len(roots := sorted({scan.root for scan in scans})) > 1:
         raise UsageError(
@@ -76,18 +81,36 @@ def one_version(scans: list[Scan]) -> tuple[Scan, ...]:
         )
     versions = defaultdict(list)
     for scan in scans:
-        acquisition = {key: value for key, value in scan.entities.items() if key not in _VERSIONS}
-        versions[spell(acquisition | {"run": unpadded(acquisition.get("run", ""))})].append(scan)
-    chosen = [_join(group) for group in versions.values()]
+        versions[frozenset(scan.file.acquisition.items())].append(scan)
+    joined = [_join(group) for group in versions.values()]
+    chosen = [scan for scan in joined if not _is_made_from(scan, joined)]
+    if left_out := [scan.file.path.name for scan in joined if scan not in chosen]:
+        remarks.note(f"Left out {listed(left_out, 5)}: made from the runs beside it.")
     if len({(scan.choice((*GRID, "desc")), scan.format) for scan in chosen}) > 1:
         raise _ambiguous(chosen)
     return tuple(sorted(chosen, key=_order))
+
+
+def _is_made_from(scan: Scan, scans: Sequence[Scan]) -> bool:
+    """Whether a file adds a pipeline's own entity to a run's name, or is several runs joined end to end."""
+    own, parts = scan.file.acquisition.items(), []
+    for other in scans:
+        theirs = other.file.acquisition.items()
+        if theirs < own and not dict(own - theirs).keys() & _OF_RAW_RUNS:
+            return True
+        if own < theirs and dict(theirs - own).keys() <= {"run", "dir", "acq"}:
+            parts.append(other)
+    is_xcpd = scan.entities.get("desc", "").startswith(("denoised", "interpolated"))
+    if is_xcpd and any("run" in part.entities.keys() - scan.entities for part in parts):
+        return True
+    return len(parts) > 1 and scan.open().volumes == sum(part.open().volumes for part in parts)
 
 
 def _join(group: list[Scan]) -> Scan:
     group = prefer(group, lambda scan: "echo" not in scan.entities)
     group = prefer(group, lambda scan: scan.entities.get("part", "mag") == "mag")
     group = prefer(group, lambda scan: scan.file.extension != ".nii")  # an unpacked copy beside the original
+    group = prefer(group, lambda scan: not scan.entities.keys() & {"atlas", "seg", "label", "roi", "stat"})
     if len({(scan.choice(), scan.format) for scan in group}) > 1:
         raise _ambiguous(group)
     files = sorted((scan.file for scan in group), key=lambda file: file.entities.get("hemi", ""))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from ocl_cli.bids.query.filters import Query, passes, read_filters
 from ocl_cli.bids.query.layout import Dataset
-from ocl_cli.bids.query.names import natural, parse_entities, same_value
-from ocl_cli.bids.query.scans import FORMATS, GRID, Scan, one_version, prefer
+from ocl_cli.bids.query.names import GRID, natural, parse_entities, same_value
+from ocl_cli.bids.query.scans import FORMATS, Scan, one_version, prefer
 from ocl_cli.errors import NoMatchError, UsageError
 from ocl_cli.findings import Problems, Remarks, listed
 from ocl_cli.settings.inputs import InputSettings
@@ -28,6 +28,11 @@ class Selection:
     def name(self) -> str:
         return self.dataset.prefix + self.label
 
+    @property
+    def scans(self) -> tuple[Scan, ...]:
+        """All that are read, each once."""
+        return tuple(dict.fromkeys((*self.main, *self.calibration, *self.shared)))
+
 
 def select(
     dataset: Dataset, labels: Sequence[str], inputs: InputSettings, remarks: Remarks
@@ -39,7 +44,7 @@ def select(
     selections, problems = [], Problems()
     for label in main:
         with problems.gather():
-            scans = one_version(main[label])
+            scans = one_version(main[label], remarks)
             calibration = selector.beside(scans[0], others[label], inputs.calibration_task, scans[0].is_bold)
             shared = selector.beside(scans[0], others[label], inputs.shared_task, is_bold=True)
             selections.append(Selection(dataset, label, scans, calibration, shared))
@@ -111,7 +116,7 @@ class _Selector:
         scans = prefer(scans, lambda scan: scan.root == main.root)
         scans = prefer(scans, lambda scan: passes(scan.file, {**query, **self.modifiers}))
         scans = prefer(scans, lambda scan: passes(scan.file, {"ses": self.sessions}))
-        return one_version(scans) if scans else ()
+        return one_version(scans, self.remarks) if scans else ()
 
     def _is_preprocessed(self, scan: Scan) -> bool:
         desc = scan.entities.get("desc")

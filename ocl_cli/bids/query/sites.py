@@ -1,13 +1,15 @@
 """Sites: several data sets, or a column of participants.tsv."""
 
+import os
 import re
 from pathlib import Path
 
 from ocl_cli.bids.metadata.labels import plain_name
 from ocl_cli.bids.metadata.tables import read_table
-from ocl_cli.bids.query.layout import Dataset, find_dataset
+from ocl_cli.bids.query.layout import Dataset
 from ocl_cli.bids.query.names import unpadded
-from ocl_cli.errors import DataError, MissingInputError, UsageError
+from ocl_cli.bids.query.roots import find_dataset
+from ocl_cli.errors import DataError, UsageError
 from ocl_cli.participant import UNKNOWN
 from ocl_cli.settings.inputs import InputSettings
 
@@ -36,32 +38,29 @@ def find_datasets(bids_dir: Path, inputs: InputSettings) -> list[Dataset]:
     return [main, *(find_dataset(folder, None, None, site, prefix=site) for site, folder in further.items())]
 
 
-class SiteColumn:
-    """Each participant's site, by one data set's participants.tsv. Without the column, the data set's own."""
+def read_sites(dataset: Dataset, column: str | None) -> dict[str, set[str]] | None:
+    """Each participant's values in a column of participants.tsv. None where the data set is the site."""
+    options = [root / "participants.tsv" for root in (dataset.raw, *dataset.derivatives)]
+    path = next((path for path in options if os.path.lexists(path)), None if dataset.site else options[0])
+    table = read_table(path, ("participant_id", column)) if path and column else None
+    if column is None or table is None or (dataset.site and column not in table):
+        return None
+    sites: dict[str, set[str]] = {}
+    for name, site in zip(table.texts("participant_id"), table.texts(column), strict=True):
+        sites.setdefault(re.sub("(?i)^sub-", "", plain_name(name)), set()).add(plain_name(site))
+    return sites
 
-    def __init__(self, dataset: Dataset, column: str | None) -> None:
-        self._default, self._column = dataset.site, column
-        self._sites: dict[str, set[str]] | None = None
-        options = [root / "participants.tsv" for root in (dataset.raw, *dataset.derivatives)]
-        self._path = next((path for path in options if path.is_symlink() or path.exists()), None)
-        if column is None or (self._path is None and dataset.site):
-            return
-        if self._path is None:
-            raise MissingInputError(f"--site-column needs {options[0]}, which does not exist.")
-        table = read_table(self._path, ("participant_id", column))
-        if column in table or not dataset.site:
-            self._sites = {}
-            for name, site in zip(table.texts("participant_id"), table.texts(column), strict=True):
-                self._sites.setdefault(re.sub("(?i)^sub-", "", plain_name(name)), set()).add(plain_name(site))
 
-    def site(self, label: str) -> str | None:
-        """The site of the participant with this label. A spreadsheet may have turned 01 into 1."""
-        if self._sites is None:
-            return self._default
-        sites = self._sites.get(label) or self._sites.get(unpadded(label), set())
-        if len(sites) != 1 or UNKNOWN in sites:
-            problem = "several values" if len(sites) > 1 else "no value"
-            raise DataError(
-                f"{self._path} has {problem} of {self._column} for sub-{label}. Give each participant one."
-            )
-        return next(iter(sites))
+def site_of(
+    dataset: Dataset, label: str, sites: dict[str, set[str]] | None, column: str | None
+) -> str | None:
+    """A participant's one site. A spreadsheet may have turned the label 01 into 1."""
+    if sites is None:
+        return dataset.site
+    found = sites.get(label) or sites.get(unpadded(label), set())
+    if len(found) != 1 or UNKNOWN in found:
+        raise DataError(
+            f"participants.tsv of {dataset.raw} has {'several values' if len(found) > 1 else 'no value'} of "
+            f"{column} for sub-{label}. Give each participant one."
+        )
+    return next(iter(found))

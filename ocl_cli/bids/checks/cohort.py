@@ -1,44 +1,47 @@
-"""Checks that need all selected participants. They warn or refuse, and never change what is read."""
+"""Checks that need all selected participants."""
 
-import unicodedata
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from ocl_cli.bids.loading.plan import Plan
-from ocl_cli.bids.loading.recording import Summary
-from ocl_cli.bids.loading.stimulus import part_numbers
-from ocl_cli.bids.metadata.calibration import Answer
-from ocl_cli.bids.metadata.labels import REST, plain_name
+import numpy as np
+
+from ocl_cli.bids.checks.classes import check_contrasts, check_numbers, check_spellings
+from ocl_cli.bids.checks.images import check_intersection
+from ocl_cli.bids.checks.shared import Stimuli, check_order, read_stimuli
+from ocl_cli.bids.loading.calibration import Answer
+from ocl_cli.bids.loading.inventory import Inventory
+from ocl_cli.bids.metadata.labels import REST, Vocabulary, plain_name
+from ocl_cli.bids.query.layout import Dataset
 from ocl_cli.bids.query.names import same_value
 from ocl_cli.errors import DataError, NoMatchError
 from ocl_cli.findings import Problems, Remarks, listed
-from ocl_cli.limits import check_classes
+from ocl_cli.participant import BACKGROUND, UNKNOWN, is_class
 from ocl_cli.settings.inputs import InputSettings
 
 
-@dataclass(frozen=True)
 class Outline:
-    """The little that is kept of a plan."""
+    """The little that is kept of an inventory, for a study of any size."""
 
-    summary: Summary
-    conditions: frozenset[str]
-    tasks: frozenset[str]
-    calibrates: bool
-    shared_parts: tuple[int, ...]
-    shared_steps: frozenset[float]
-
-
-def outline(plan: Plan) -> Outline:
-    """Keep what the checks need."""
-    return Outline(
-        plan.summary(),
-        frozenset(name for run in plan.runs for name in run.conditions),
-        frozenset(run.scan.task for run in plan.runs),
-        bool(plan.calibration.any()),
-        tuple(part_numbers([run.scan for run in plan.shared])),
-        frozenset(round(run.signal.timing.step, 4) for run in plan.shared if run.signal),
-    )
+    def __init__(self, inventory: Inventory, dataset: Dataset, inputs: InputSettings) -> None:
+        self.summary, region, labels = inventory.summary, inventory.region, inventory.labels
+        vocabulary = Vocabulary(inputs, self.summary.site)
+        self.name = self.summary.name
+        self.cells = {cell for run in inventory.runs for cell in run.cells}
+        self.conditions = set(vocabulary.conditions(list(self.cells))) - {UNKNOWN}
+        self.tasks = {run.scan.task for run in inventory.runs}
+        self.calibrates = bool(inventory.calibration.any())
+        runs, classes = inventory.run_numbers[is_class(labels)], labels[is_class(labels)]
+        lone = [run for run in set(runs) if len(set(classes[runs == run])) == 1]
+        self.lone_share = np.isin(runs, lone).sum() / max(len(runs), 1)
+        self.has_rest = bool((labels == BACKGROUND).any())
+        self.masks = region.sources
+        self.region = (
+            np.packbits(np.bincount(region.voxels, minlength=region.grid.size) > 0) if region.space else None
+        )
+        self.shared_steps = {round(run.timing.step, 4) for run in inventory.shared.values() if run.timing}
+        self.stimuli: dict[int, Stimuli] = {
+            part: read_stimuli(dataset, run.scan, inputs.label_column, vocabulary)
+            for part, run in inventory.shared.items()
+        }
 
 
 def check_together(
@@ -57,15 +60,15 @@ def check_together(
     with problems.gather():
         _check_calibration(outlines, inputs, answers if is_everybody else (), remarks)
     with problems.gather():
-        _check_kinds([one.summary for one in outlines], remarks)
+        _check_voxels(outlines, remarks)
     problems.raise_any()
 
 
 def _check_conditions(
     outlines: Sequence[Outline], inputs: InputSettings, is_everybody: bool, remarks: Remarks
 ) -> None:
-    classes = sorted({name for one in outlines for name in one.summary.classes})
-    check_classes(len(classes))
+    summaries = [one.summary for one in outlines]
+    check_numbers(summaries, inputs.label_column, remarks)
     have = {name for one in outlines for name in one.conditions}
     unknown = (
         {plain_name(name) for name in inputs.conditions} - have - ({REST} if inputs.rest_as_class else set())
@@ -75,34 +78,28 @@ def _check_conditions(
         if is_everybody:
             raise NoMatchError(message)
         remarks.warn(message)
-    spellings = defaultdict(list)
-    for name in classes:
-        spellings[unicodedata.normalize("NFKC", name).casefold().lstrip("0").rstrip(".")].append(name)
-    for names in spellings.values():
-        if len(names) > 1:
-            remarks.warn(
-                f"{listed(names)} are different classes. If they are one, use --condition-map OLD=NEW."
-            )
-    if "NA" in classes:
-        remarks.warn(
-            "NA is taken as a class. If it means no label, write n/a, or use --condition-map NA=n/a."
-        )
+    classes = {name for one in summaries for name in one.classes}
+    check_spellings({cell for one in outlines for cell in one.cells}, classes, remarks)
+    shares, has_rest = [one.lone_share for one in outlines], any(one.has_rest for one in outlines)
+    check_contrasts(summaries, shares, has_rest, inputs.label_column, remarks)
 
 
 def _check_shared(outlines: Sequence[Outline], inputs: InputSettings, remarks: Remarks) -> None:
     if inputs.shared_task is None:
         return
-    lacking = [one.summary.name for one in outlines if not one.shared_parts]
+    lacking = [one.name for one in outlines if not one.stimuli]
     if len(lacking) == len(outlines):
         raise NoMatchError(
             f"--shared-task {inputs.shared_task} matches no BOLD series in the selected space."
         )
     if lacking:
         remarks.warn(f"Participants {listed(lacking)} lack the shared task {inputs.shared_task}.")
-    if len({one.shared_parts for one in outlines if one.shared_parts}) > 1:
+    if len({tuple(one.stimuli) for one in outlines if one.stimuli}) > 1:
         remarks.warn(
             f"Participants have different runs of {inputs.shared_task}; runs are paired by their number."
         )
+    for part in sorted({part for one in outlines for part in one.stimuli}):
+        check_order({one.name: one.stimuli.get(part, ()) for one in outlines}, inputs.shared_task, remarks)
     steps = sorted({step for one in outlines for step in one.shared_steps})
     if len(steps) > 1 and inputs.shared_step is None:
         remarks.warn(
@@ -114,10 +111,10 @@ def _check_shared(outlines: Sequence[Outline], inputs: InputSettings, remarks: R
 def _check_calibration(
     outlines: Sequence[Outline], inputs: InputSettings, answers: Sequence[Answer], remarks: Remarks
 ) -> None:
-    names = [one.summary.name for one in outlines]
+    names = [one.name for one in outlines]
     if inputs.calibration_task:
         task = inputs.calibration_task.removeprefix("task-")
-        lacking = [one.summary.name for one in outlines if task not in one.tasks]
+        lacking = [one.name for one in outlines if task not in one.tasks]
         if len(lacking) == len(outlines):
             raise NoMatchError(f"--calibration-task {task} matches no image in the selected space.")
         if lacking:
@@ -131,7 +128,8 @@ def _check_calibration(
         remarks.warn(f"{inputs.calibration_labels} gives no trial_type for any selected participant.")
 
 
-def _check_kinds(summaries: Sequence[Summary], remarks: Remarks) -> None:
+def _check_voxels(outlines: Sequence[Outline], remarks: Remarks) -> None:
+    summaries = [one.summary for one in outlines]
     kinds = {summary.kind: summary.name for summary in summaries}
     if len(kinds) > 1:
         examples = listed(f"{kind} (sub-{name})" for kind, name in kinds.items())
@@ -142,3 +140,14 @@ def _check_kinds(summaries: Sequence[Summary], remarks: Remarks) -> None:
             f"Participants {listed(spaces.values(), 5)} have different grids, so no voxels correspond. "
             "Within one MNI space, --resample MM gives everybody the same grid."
         )
+    named = {f"sub-{one.name} ({listed(one.masks, 1) if one.masks else 'no mask'})": one for one in outlines}
+    if len(spaces) == 1:
+        regions = {name: one.region for name, one in named.items() if one.region is not None}
+        check_intersection(regions, "Mend that participant's masks, or leave the participant out.", remarks)
+        return
+    usual = int(np.median([one.voxels for one in summaries]))
+    for name, one in named.items():
+        if one.summary.voxels < usual / 5:
+            remarks.warn(
+                f"{name} has {one.summary.voxels:,} voxels, where {usual:,} are usual. Check the mask."
+            )

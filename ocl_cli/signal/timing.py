@@ -1,28 +1,29 @@
-"""The shared task's volumes, named by the instant of the stimulus at which they were taken."""
+"""When a run's volumes were acquired, and which instant of a shared stimulus each one shows."""
 
-from collections import Counter
-from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from ocl_cli.bids.metadata.timing import Timing
-from ocl_cli.bids.query.scans import Scan
 from ocl_cli.participant import Array
 
 _MILLISECONDS_PER_PART = 10**8
-_MOST_SESSIONS = 1000
 
 
-def part_numbers(scans: Sequence[Scan]) -> list[int]:
-    """Which part of the stimulus each run shows: by run number, and by order where sessions repeat one."""
-    seen: Counter[int] = Counter()
-    parts = []
-    for scan in scans:
-        label = scan.entities.get("run", "1")
-        run = int(label) if label.isdecimal() else 1
-        parts.append(run * _MOST_SESSIONS + seen[run])
-        seen[run] += 1
-    return parts
+@dataclass(frozen=True)
+class Timing:
+    """Volume i lies at start + i * step seconds."""
+
+    start: float
+    step: float
+    volumes: int
+
+    @property
+    def times(self) -> Array:
+        return np.round(self.start + self.step * np.arange(self.volumes), 9)
+
+    @property
+    def end(self) -> float:
+        return max(self.start, 0) + self.step * self.volumes
 
 
 def at_moments(

@@ -43,7 +43,7 @@ def scanner(number: int) -> Scanner:
 
 
 @dataclass(frozen=True, eq=False)
-class Brain:
+class Truth:
     """One participant."""
 
     number: int
@@ -62,7 +62,7 @@ class Brain:
     """Of the haemodynamic response, in seconds."""
 
 
-def make_brain(settings: SimulationSettings, number: int) -> Brain:
+def make_truth(settings: SimulationSettings, number: int) -> Truth:
     """A participant, counted from 0, who is the same however many others there are."""
     rng = np.random.default_rng([settings.random_seed, 1, number])
     is_common, machine = settings.anatomy == "common", scanner(number % settings.sites)
@@ -93,7 +93,7 @@ def make_brain(settings: SimulationSettings, number: int) -> Brain:
     patterns = classes @ basis[: settings.classes] + 0.7 * basis[-1]
     space = TEMPLATE if is_common else "T1w"
     delay = rng.uniform(-0.5, 0.5)
-    return Brain(
+    return Truth(
         number, f"{number + 1:02d}", machine, space, grid, voxels, voxels[planted], basis, patterns, delay
     )
 

@@ -13,8 +13,8 @@ from ocl_cli import __version__
 from ocl_cli.bids.metadata.confounds import MOTION
 from ocl_cli.participant import Array
 from ocl_cli.settings.simulation import SimulationSettings
-from ocl_cli.synthetic.study_brains import Brain
-from ocl_cli.synthetic.study_runs import Bold, Design
+from ocl_cli.synthetic.runs import Bold, Events
+from ocl_cli.synthetic.truth import Truth
 
 TASK, FILM = "categories", "film"
 PREPROCESSED, MASKS = Path("derivatives/preproc"), Path("derivatives/masks")
@@ -53,59 +53,59 @@ def write_top_level(folder: Path, settings: SimulationSettings, sites: Mapping[s
 class ParticipantWriter:
     """Writes one participant's files."""
 
-    def __init__(self, folder: Path, brain: Brain) -> None:
-        self._folder, self._brain = folder, brain
+    def __init__(self, folder: Path, truth: Truth) -> None:
+        self._folder, self._truth = folder, truth
 
     def planted_mask(self) -> None:
         """The voxels that respond."""
-        subject = f"sub-{self._brain.name}"
-        name = f"{subject}_space-{self._brain.space}_desc-planted_mask.nii.gz"
-        self._mask(self._folder / MASKS / subject / "anat" / name, self._brain.planted)
+        subject = f"sub-{self._truth.name}"
+        name = f"{subject}_space-{self._truth.space}_desc-planted_mask.nii.gz"
+        self._mask(self._folder / MASKS / subject / "anat" / name, self._truth.planted)
 
-    def raw(self, stem: str, bold: Bold, design: Design | None) -> None:
+    def raw(self, stem: str, bold: Bold, events: Events | None) -> None:
         """The series as acquired, and its events."""
         self._series(self._path(stem, "bold.nii.gz"), bold)
         _json(self._path(stem, "bold.json"), self._sidecar(stem))
-        if design is not None:
-            events = {"onset": design.onsets, "duration": design.durations, "trial_type": design.labels}
+        if events is not None:
+            events = {"onset": events.onsets, "duration": events.durations, "trial_type": events.labels}
             _table(self._path(stem, "events.tsv"), events)
 
     def preprocessed(self, stem: str, bold: Bold) -> None:
         """The series with its brain mask and confounds."""
         self._series(self._in_space(stem, "desc-preproc_bold.nii.gz"), bold)
         _json(self._in_space(stem, "desc-preproc_bold.json"), self._sidecar(stem) | {"SkullStripped": True})
-        self._mask(self._in_space(stem, "desc-brain_mask.nii.gz"), self._brain.voxels)
-        _table(self._path(stem, "desc-confounds_timeseries.tsv", PREPROCESSED), _confounds(bold, self._brain))
+        self._mask(self._in_space(stem, "desc-brain_mask.nii.gz"), self._truth.voxels)
+        _table(self._path(stem, "desc-confounds_timeseries.tsv", PREPROCESSED), _confounds(bold, self._truth))
 
-    def estimates(self, stem: str, values: Array, design: Design) -> None:
+    def estimates(self, stem: str, values: Array, events: Events) -> None:
         """Response estimates with their table and brain mask."""
-        _save(self._brain.grid.image(values.T, self._brain.voxels), self._in_space(stem, "betaseries.nii.gz"))
-        _table(self._in_space(stem, "betaseries.tsv"), {"trial_type": design.labels})
-        self._mask(self._in_space(stem, "desc-brain_mask.nii.gz"), self._brain.voxels)
+        _save(self._truth.grid.image(values.T, self._truth.voxels), self._in_space(stem, "betaseries.nii.gz"))
+        _table(self._in_space(stem, "betaseries.tsv"), {"trial_type": events.labels})
+        self._mask(self._in_space(stem, "desc-brain_mask.nii.gz"), self._truth.voxels)
 
     def _path(self, stem: str, ending: str, pipeline: Path = Path()) -> Path:
-        subject = f"sub-{self._brain.name}"
+        subject = f"sub-{self._truth.name}"
         return self._folder / pipeline / subject / "func" / f"{subject}_{stem}_{ending}"
 
     def _in_space(self, stem: str, ending: str) -> Path:
-        return self._path(stem, f"space-{self._brain.space}_{ending}", PREPROCESSED)
+        return self._path(stem, f"space-{self._truth.space}_{ending}", PREPROCESSED)
 
     def _sidecar(self, stem: str) -> dict[str, Any]:
         return {
             "TaskName": FILM if FILM in stem else TASK,
-            "RepetitionTime": self._brain.scanner.repetition_time,
+            "RepetitionTime": self._truth.scanner.repetition_time,
         }
 
     def _series(self, path: Path, bold: Bold) -> None:
-        image = self._whole_numbers(bold.values.T, self._brain.voxels, np.int16)
-        image.header.set_zooms((*self._brain.grid.spacing, self._brain.scanner.repetition_time))
+        image = self._whole_numbers(bold.values.T, self._truth.voxels, np.int16)
+        image.header.set_zooms((*self._truth.grid.spacing, self._truth.scanner.repetition_time))
         _save(image, path)
 
     def _mask(self, path: Path, voxels: Array) -> None:
         _save(self._whole_numbers(np.ones(len(voxels)), voxels, np.uint8), path)
 
     def _whole_numbers(self, values: Array, voxels: Array, dtype: Any) -> Any:
-        grid = self._brain.grid
+        grid = self._truth.grid
         limits = np.iinfo(dtype)
         volume = np.asarray(grid.image(values, voxels).dataobj).clip(limits.min, limits.max)
         image = nib.Nifti1Image(volume.astype(dtype), grid.affine)
@@ -114,10 +114,10 @@ class ParticipantWriter:
         return image
 
 
-def _confounds(bold: Bold, brain: Brain) -> dict[str, Array]:
+def _confounds(bold: Bold, truth: Truth) -> dict[str, Array]:
     """The usual columns. Two halves of the voxels that do not respond stand in for the tissues."""
     count = len(bold.values)
-    silent = bold.values[:, ~np.isin(brain.voxels, brain.planted)]
+    silent = bold.values[:, ~np.isin(truth.voxels, truth.planted)]
     change = np.abs(np.diff(bold.motion, axis=0, prepend=np.nan))
     dvars = np.sqrt((np.diff(bold.values, axis=0, prepend=np.nan) ** 2).mean(axis=1))
     columns = {
@@ -128,7 +128,7 @@ def _confounds(bold: Bold, brain: Brain) -> dict[str, Array]:
         "framewise_displacement": change[:, :3].sum(axis=1) + _HEAD_RADIUS * change[:, 3:].sum(axis=1),
         "non_steady_state_outlier00": (~bold.steady).astype(int),
     }
-    for order in range(int(2 * count * brain.scanner.repetition_time / 128)):
+    for order in range(int(2 * count * truth.scanner.repetition_time / 128)):
         columns[f"cosine{order:02d}"] = np.cos(np.pi * (order + 1) * (np.arange(count) + 0.5) / count)
     return columns | dict(zip(MOTION, bold.motion.T, strict=True))
 

@@ -1,0 +1,84 @@
+"""Label columns that do not name classes which can be decoded."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from ocl_cli.bids.loading.recording import Summary
+from ocl_cli.bids.metadata.numerals import readings
+from ocl_cli.bids.metadata.tables import is_missing, tidy
+from ocl_cli.errors import DataError
+from ocl_cli.findings import Remarks, listed
+from ocl_cli.limits import MAX_CLASSES, check_classes
+
+_FEW_NUMBERS = 12
+
+
+def check_numbers(summaries: Sequence[Summary], column: str, remarks: Remarks) -> None:
+    """Tell a continuous variable from numbered classes, which everybody has and in similar numbers."""
+    owners = Counter(name for one in summaries for name in one.classes)
+    numbers = [name for name in owners if readings(name)]
+    if len(numbers) > max(_FEW_NUMBERS, 0.9 * len(owners)):
+        message = (
+            f"--label-column {column} holds {len(numbers):,} distinct numbers ({listed(numbers, 4)}), as a "
+            "continuous variable does, but ocl decodes classes. Bin it into a new column, or name another."
+        )
+        labelled = sum(bool(one.classes) for one in summaries)
+        if len(owners) > MAX_CLASSES or 2 * owners.total() < labelled * len(owners):
+            raise DataError(f"{message} The limit is {MAX_CLASSES} classes, which participants must share.")
+        samples = sum((Counter(one.classes) for one in summaries), Counter[str]()).values()
+        if max(samples) > 4 * min(samples) or not all(re.fullmatch(r"-?\d+", name) for name in numbers):
+            remarks.warn(message)
+    check_classes(len(owners))
+
+
+def check_contrasts(
+    summaries: Sequence[Summary], lone_shares: Sequence[float], has_rest: bool, column: str, remarks: Remarks
+) -> None:
+    """Name classes that differ only between participants or between runs, as centring removes those.
+
+    `lone_shares` says how many of each one's labelled samples lie in runs of a single class.
+    """
+    labelled = [(one, share) for one, share in zip(summaries, lone_shares, strict=True) if one.classes]
+    if len({name for one in summaries for name in one.classes}) < 2:
+        return
+    for unit in ("participant", "run"):
+        names = [
+            f"sub-{one.name}"
+            for one, share in labelled
+            if share > 0.5 and (len(one.classes) > 1) == (unit == "run")
+        ]
+        message = (
+            f"{column} has only one class per {unit} in {listed(names)}. Centring each run removes what "
+            f"tells {unit}s apart, and so the classes. Choose a --label-column that varies within runs."
+        )
+        # Rest within a run keeps some of the difference, though it is still confounded with the run.
+        if len(names) == len(labelled) and min(share for _, share in labelled) == 1 and not has_rest:
+            raise DataError(message)
+        if names:
+            remarks.warn(message)
+
+
+def check_spellings(cells: Iterable[str], classes: Collection[str], remarks: Remarks) -> None:
+    """Name the labels that are merged though they differ, and those that look alike but are not."""
+    for names in _alike((cell for cell in cells if not is_missing(tidy(cell))), tidy):
+        remarks.warn(
+            f"The labels {listed(map(repr, names))} differ only in white space or other invisible ways, "
+            f"and are taken as one, {tidy(names[0])}. If they are not, rename them in the tables."
+        )
+    for names in _alike(
+        classes, lambda name: unicodedata.normalize("NFKC", name).casefold().lstrip("0").rstrip(".")
+    ):
+        remarks.warn(f"{listed(names)} are different classes. If they are one, use --condition-map OLD=NEW.")
+    if "NA" in classes:
+        remarks.warn(
+            "NA is taken as a class. If it means no label, write n/a, or use --condition-map NA=n/a."
+        )
+
+
+def _alike(names: Iterable[str], key: Callable[[str], str]) -> list[list[str]]:
+    groups = defaultdict(list)
+    for name in sorted(set(names)):
+        groups[key(name)].append(name)
+    return [group for group in groups.values() if len(group) > 1]

@@ -1,0 +1,84 @@
+"""The digests that recognise an input file, and that tell when it has changed."""
+
+import hashlib
+import json
+import os
+import time
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ocl_cli.atomic import write_text
+from ocl_cli.imaging.files import read_start
+
+_PROBE_BYTES, _PROBES = 2**16, 64
+_CLOCK_TICK_NS = 2 * 10**9
+
+
+def digest(*parts: Any) -> str:
+    """A hash of arrays and of anything that JSON can hold."""
+    state = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray) and part.dtype != object:
+            state.update(f"{part.dtype}{part.shape}".encode())
+            state.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        else:
+            state.update(json.dumps(part, sort_keys=True, default=list).encode())
+    return state.hexdigest()[:32]
+
+
+def content_digest(path: Path) -> str:
+    """A quick hash that recognises a file: of all of a small one, and of evenly spread pieces of a large one.
+
+    Saved models hold these, so the recipe must stay.
+    """
+    read_start(path)
+    size = path.stat().st_size
+    state = hashlib.sha256(str(size).encode())
+    with path.open("rb") as stream:
+        if size <= _PROBE_BYTES * _PROBES:
+            state.update(stream.read())
+        else:
+            for offset in np.linspace(0, size - _PROBE_BYTES, _PROBES):
+                stream.seek(round(offset))
+                state.update(stream.read(_PROBE_BYTES))
+    return state.hexdigest()
+
+
+def full_digest(path: Path, work_dir: Path | None) -> str:
+    """A hash of every byte; empty where `content_digest` covers them all.
+
+    It does so for a small file, and for a gzip file of one member, which ends with its data's checksum.
+    Others are read once, and then known by their inode's change time, which no edit can restore.
+    """
+    status = path.stat()
+    if status.st_size <= _PROBE_BYTES * _PROBES:
+        return ""
+    with path.open("rb") as stream:
+        stream.seek(-4, os.SEEK_END)
+        if path.suffix.lower() == ".gz" and int.from_bytes(stream.read(), "little") >= status.st_size:
+            return ""
+    # Windows has no change time, and an edit within one tick of a file system's clock would not move it.
+    if os.name == "nt" or time.time_ns() - status.st_ctime_ns < _CLOCK_TICK_NS:
+        return _hashed(path)
+    stamp = digest(str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return _remembered(path, stamp, work_dir)
+
+
+@lru_cache(maxsize=10_000)
+def _remembered(path: Path, stamp: str, work_dir: Path | None) -> str:
+    if work_dir is None:
+        return _hashed(path)
+    record = work_dir / "digests-v1" / stamp
+    value, _, checksum = (record.read_text("ascii", "replace") if record.is_file() else "").partition(" ")
+    if checksum != digest(stamp, value):
+        value = _hashed(path)
+        write_text(record, f"{value} {digest(stamp, value)}")
+    return value
+
+
+def _hashed(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
