@@ -107,12 +107,20 @@ class Study:
         """A participant's counts, from headers, masks and tables."""
         return self._outline(name).summary
 
+    def inventory(self, name: str) -> Inventory:
+        """A participant's runs, region and labels, from headers, masks and tables."""
+        found, column = self._selection(name), self.inputs.site_column
+        if found.dataset not in self._sites:
+            self._sites[found.dataset] = read_sites(found.dataset, column)
+        site = site_of(found.dataset, found.label, self._sites[found.dataset], column)
+        return take_inventory(found, site, self.inputs, self._answers, self.remarks)
+
     def fingerprint(self, name: str) -> str:
         """A hash that changes with a participant's input or the settings, but not when the data are moved.
 
         Where files are too large for `content_digest` to see all of them, a second hash follows the first.
         """
-        inventory, defaults = self._inventory(name), InputSettings().to_dict()
+        inventory, defaults = self.inventory(name), InputSettings().to_dict()
         chosen = {
             key: value
             for key, value in self.inputs.to_dict().items()
@@ -130,14 +138,9 @@ class Study:
         rest = [full_digest(path, self.work_dir) for path in paths]
         return first + digest(rest) if any(rest) else first
 
-    def has_fingerprint(self, name: str, stored: str) -> bool:
-        """Whether a stored fingerprint still holds. Those of version 0.1 consist of the first hash alone."""
-        now = self.fingerprint(name)
-        return stored in (now, now[:32])
-
     def load(self, name: str, noise_seed: int | None = None) -> Recording:
         """Read a participant. With a seed, all its volumes are replaced by noise before any cleaning."""
-        inventory = self._inventory(name)
+        inventory = self.inventory(name)
         self._check_register(inventory)
         return load(inventory, self.inputs, self.work_dir, noise_seed, self.remarks)
 
@@ -154,16 +157,9 @@ class Study:
             raise NoMatchError(f"sub-{name} is not among the selected participants: {listed(self.names)}.")
         return self._selections[name]
 
-    def _inventory(self, name: str) -> Inventory:
-        found, column = self._selection(name), self.inputs.site_column
-        if found.dataset not in self._sites:
-            self._sites[found.dataset] = read_sites(found.dataset, column)
-        site = site_of(found.dataset, found.label, self._sites[found.dataset], column)
-        return take_inventory(found, site, self.inputs, self._answers, self.remarks)
-
     def _outline(self, name: str) -> Outline:
         if name not in self._outlines:
-            inventory = self._inventory(name)
+            inventory = self.inventory(name)
             self.remarks.note(f"sub-{name} has {inventory.summary.voxels:,} voxels in its region.")
             if inventory.runs[0].scan.space.casefold() in _PER_RUN_SPACES:  # too slow to do for all spaces
                 self._check_register(inventory)

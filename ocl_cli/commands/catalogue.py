@@ -93,8 +93,8 @@ class Invocation:
 
 
 def _on_data(name: str, options: type[Settings], *levels: str) -> Command:
-    groups = {"Participants": own.ParticipantSettings, f"Options of {name}": options}
-    groups |= {"Input": InputSettings, "Method": MethodSettings}
+    groups: dict[str, type[Settings]] = {"Participants": own.ParticipantSettings}
+    groups |= {f"Options of {name}": options, "Input": InputSettings, "Method": MethodSettings}
     return Command(name, groups, arguments=("BIDS_DIR", "OUT_DIR", "|".join(levels)), levels=levels)
 
 

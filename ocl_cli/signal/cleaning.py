@@ -88,7 +88,8 @@ def acquired_volumes(values: Array, in_time: bool) -> Array:
 
 def measured_voxels(values: Array, acquired: Array, groups: Sequence[Array]) -> Array:
     """(V,) True for voxels that are finite in all acquired volumes, and vary within each group of volumes."""
-    measured = np.isfinite(_range(values, acquired)).all(axis=0) | (not acquired.any())
+    high, low = _range(values, acquired)
+    measured = (np.isfinite(high) & np.isfinite(low)) | (not acquired.any())
     for rows in groups:
         if np.count_nonzero(rows) > 1:
             high, low = _range(values, rows)

@@ -67,8 +67,8 @@ class ParticipantWriter:
         self._series(self._path(stem, "bold.nii.gz"), bold)
         _json(self._path(stem, "bold.json"), self._sidecar(stem))
         if events is not None:
-            events = {"onset": events.onsets, "duration": events.durations, "trial_type": events.labels}
-            _table(self._path(stem, "events.tsv"), events)
+            columns = {"onset": events.onsets, "duration": events.durations, "trial_type": events.labels}
+            _table(self._path(stem, "events.tsv"), columns)
 
     def preprocessed(self, stem: str, bold: Bold) -> None:
         """The series with its brain mask and confounds."""

@@ -51,10 +51,10 @@ def test_the_cache_serves_until_an_input_or_the_region_changes(tree, tmp_path, m
 def test_an_edit_between_the_sampled_pieces_is_noticed(tree, large, tmp_path):
     study = tree.open(work_dir=tmp_path / "work")
     known_by, stored, samples = digests.content_digest(large), study.fingerprint("01"), study.load("01")
-    assert study.has_fingerprint("01", stored) and study.has_fingerprint("01", stored[:32])
+    assert study.fingerprint("01") == stored
     flip(large, 2002)
     assert digests.content_digest(large) == known_by
-    assert not study.has_fingerprint("01", stored)
+    assert study.fingerprint("01") != stored
     assert not np.array_equal(study.load("01").participant.samples, samples.participant.samples)
 
 

@@ -117,6 +117,15 @@ def test_users_columns_and_labels_survive(estimates_study, tmp_path):
     assert "'=1+1" in set(rows["trial_type"]) and set(rows["predicted"]) <= set(rows["trial_type"])
 
 
+def test_runs_with_a_dot_in_a_label_get_a_sidecar_each(estimates_study, tmp_path):
+    study = copy_study(estimates_study, tmp_path / "study")
+    for path in list(study.rglob("*_run-*")):
+        path.rename(path.with_name(path.name.replace("_run-", "_acq-1.5T_run-")))
+    classify(study, tmp_path / "out", "--participant-label", "01")
+    stems = [path.stem for path in (tmp_path / "out/sub-01/func").iterdir()]
+    assert len(stems) == 6 and len(set(stems)) == 3
+
+
 def test_sites_are_trained_apart_and_merged(simulated, tmp_path, monkeypatch):
     seen = []
     fit_by_site = models.fit_by_site

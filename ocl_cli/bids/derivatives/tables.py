@@ -18,7 +18,7 @@ _FORMULA = re.compile(r"\s*([=@]|[+-](?![\d.]+[eE][+-]\d+$).*[-+*/^(|!&=])", re.
 
 def sidecar_of(path: Path) -> Path:
     """The JSON file that describes `path`."""
-    return path.with_name(path.name.split(".")[0] + ".json")
+    return path.with_name(re.sub(r"(\.[A-Za-z]+)+$", ".json", path.name))
 
 
 def write_table(path: Path, table: pd.DataFrame, sidecar: Mapping[str, Any]) -> Path:

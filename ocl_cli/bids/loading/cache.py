@@ -12,8 +12,6 @@ from ocl_cli.imaging.images import Series
 from ocl_cli.imaging.sampling import Sampler
 from ocl_cli.participant import Array, Matrix, StoredMatrix
 
-__all__ = ["content_digest", "kept", "masked"]
-
 logger = logging.getLogger(__name__)
 
 STORE_FROM_BYTES = 8 * 2**20

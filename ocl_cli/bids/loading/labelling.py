@@ -35,7 +35,7 @@ class Events:
         """(T,) the labels, (T,) each volume's event or -1, and how many events got a volume."""
         strongest = self._strongest(design, times, self.heeded)
         numbers, contested = settle_ties(strongest, self.labels)
-        self._name_ties(contested, strongest[contested].any(axis=0), "volumes", remarks)
+        self._name_ties(contested, strongest[contested].sum(axis=0) > 0, "volumes", remarks)
         counted = self.heeded & self.wins
         if names := companions(self.conditions[counted], self.labels[counted], self.onsets[counted]):
             others = self.heeded & ~np.isin(self.conditions, names)
@@ -54,7 +54,8 @@ class Events:
     def _strongest(self, design: Array, times: Array, rivals: Array) -> Array:
         """(T, E) each volume's strongest events among the rivals, and those that are tied with them."""
         strongest = strongest_events(design * rivals, times, self.onsets, self.durations)
-        return strongest | (self.tied[strongest.argmax(axis=1)] & rivals & strongest.any(axis=1)[:, None])
+        taken = strongest.any(axis=1, keepdims=True)
+        return strongest | (self.tied[strongest.argmax(axis=1)] & rivals & taken)
 
     def _name_ties(self, contested: Array, rivals: Array, unit: str, remarks: Remarks) -> None:
         in_class, names = is_class(self.labels), self.conditions

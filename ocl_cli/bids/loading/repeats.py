@@ -20,7 +20,7 @@ def repeated_volumes(
     """
     voxels = compared_voxels(measured)
     compared = np.concatenate([values[:, voxels][acquired] for _, values, acquired in files])
-    names = [_name(run, row) for run, _, acquired in files for row in np.flatnonzero(acquired)]
+    names = [_name(run, row) for run, _, acquired in files for row in np.flatnonzero(acquired).tolist()]
     is_acquired = np.concatenate([acquired for _, _, acquired in files])
     copies = np.zeros_like(is_acquired)
     for name, owner, rows in copied_runs(compared, np.array(names, dtype=object)):

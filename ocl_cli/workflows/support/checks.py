@@ -16,11 +16,6 @@ from ocl_cli.participant import classes_beyond
 from ocl_cli.settings.method import MethodSettings
 
 
-def inventory(study: Study, name: str) -> Any:
-    """A participant's runs, region and calibration labels, from headers and tables."""
-    return (getattr(study, "_inventory", None) or getattr(study, "_plan"))(name)  # noqa: B009
-
-
 def labelled_names(study: Study) -> tuple[str, ...]:
     """The participants who have samples of some class."""
     return tuple(name for name in study.names if study.describe(name).classes)
@@ -50,9 +45,7 @@ def check_decoding(model: Model, study: Study, name: str) -> None:
     """Refuse a model that does not fit this participant."""
     person = _outline(study, name)
     if model.voxels is not None and person.space == model.space:
-        person = replace(
-            person, voxels=int(np.isin(model.voxels, inventory(study, name).region.voxels).sum())
-        )
+        person = replace(person, voxels=int(np.isin(model.voxels, study.inventory(name).region.voxels).sum()))
     check_model(model, person)
     _check_calibration(study, name, model.classes)
 
@@ -68,12 +61,13 @@ def _outlines(study: Study, names: Sequence[str]) -> dict[str, Outline]:
     spaces = {one.space for one in outlines.values()}
     if len(spaces) != 1 or None in spaces:
         return outlines
-    common = common_voxels([inventory(study, name).region for name in names])
+    regions: list[Any] = [study.inventory(name).region for name in names]
+    common = common_voxels(regions)
     return {name: replace(one, voxels=len(common)) for name, one in outlines.items()}
 
 
 def _check_calibration(study: Study, name: str, classes: Collection[str]) -> None:
-    known = inventory(study, name).known if study.describe(name).calibration_samples else None
+    known = study.inventory(name).known if study.describe(name).calibration_samples else None
     if strangers := classes_beyond(known, classes):
         raise DataError(
             f"The calibration labels of sub-{name} include {', '.join(strangers)}, "

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ocl_cli.bids import Study
-from ocl_cli.bids.loading.cache import content_digest
+from ocl_cli.bids.loading.digests import content_digest
 from ocl_cli.errors import DataError
 from ocl_cli.findings import listed
 from ocl_cli.method import Model

@@ -57,7 +57,14 @@ def is_current(job: Analysis, model: Model, names: Sequence[str], allow_added: b
     """Whether `model` was fitted on these participants' present data, or on all but added ones."""
     fitted = {entry["name"]: entry["fingerprint"] for entry in trained_on(model)}
     right_people = bool(fitted) and (set(fitted) <= set(names) if allow_added else set(fitted) == set(names))
-    return right_people and all(job.identity(name)["fingerprint"] == was for name, was in fitted.items())
+    return right_people and all(
+        _holds(was, job.identity(name)["fingerprint"]) for name, was in fitted.items()
+    )
+
+
+def _holds(stored: str, fingerprint: str) -> bool:
+    """The fingerprints in models of version 0.1 consist of the first hash alone."""
+    return stored in (fingerprint, fingerprint[:32])
 
 
 def trained_on(model: Model) -> list[dict[str, Any]]:
@@ -116,7 +123,7 @@ def warn_if_outdated(job: Analysis, model: Model, names: Collection[str] | None 
         with suppress(OclError):  # A model serves without its training data.
             is_open = name in job.study.names and not job.calibrates
             study = job.study if is_open else open_study(job.bids_dir, inputs, [name])
-            if study.fingerprint(name) != entry["fingerprint"]:
+            if not _holds(entry["fingerprint"], study.fingerprint(name)):
                 logger.warning(
                     "The input has changed since the model was fitted. `ocl align ... group` refits it."
                 )

@@ -11,7 +11,6 @@ from ocl_cli.bids.derivatives import Derivatives, is_unchanged, sidecar_of
 from ocl_cli.bids.derivatives.records import check_settings, differences, read_entry
 from ocl_cli.findings import listed
 from ocl_cli.settings.running import RunSettings
-from ocl_cli.workflows.support.checks import inventory
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +30,7 @@ def check_tables(
     out: Derivatives, study: Study, name: str, suffix: str, settings: Mapping[str, Any], overwrite: bool
 ) -> None:
     """Refuse to replace those of a participant's tables that were made with other settings."""
-    for run in inventory(study, name).runs if (out.root / f"sub-{name}").exists() else ():
+    for run in study.inventory(name).runs if (out.root / f"sub-{name}").exists() else ():
         path = out.participant_file(run.scan.entities | {"sub": name}, suffix)
         check_settings(path, read_entry(sidecar_of(path), "Settings"), settings, overwrite)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ocl_cli.bids import Study
 from ocl_cli.bids.derivatives.records import has_shape, read_record
-from ocl_cli.bids.loading.cache import content_digest
+from ocl_cli.bids.loading.digests import content_digest
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.method import Model, load_model
 from ocl_cli.method.encoder.storage import WEIGHTS_FILE
