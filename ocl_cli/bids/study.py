@@ -12,8 +12,9 @@ from ocl_cli.bids.checks.images import check_register
 from ocl_cli.bids.loading.calibration import Answer, read_answers
 from ocl_cli.bids.loading.digests import content_digest, digest, full_digest
 from ocl_cli.bids.loading.inventory import Inventory, take_inventory
-from ocl_cli.bids.loading.reading import load
+from ocl_cli.bids.loading.reading import OnCleaned, load
 from ocl_cli.bids.loading.recording import Recording, Summary
+from ocl_cli.bids.loading.runs import Run
 from ocl_cli.bids.query.layout import Dataset
 from ocl_cli.bids.query.names import natural
 from ocl_cli.bids.query.selection import Selection, select
@@ -115,6 +116,10 @@ class Study:
         site = site_of(found.dataset, found.label, self._sites[found.dataset], column)
         return take_inventory(found, site, self.inputs, self._answers, self.remarks)
 
+    def runs(self, name: str) -> tuple[Run, ...]:
+        """The files that give a participant's samples, as headers and tables describe them."""
+        return self._inventory(name).runs
+
     def fingerprint(self, name: str) -> str:
         """A hash that changes with a participant's input or the settings, but not when the data are moved.
 
@@ -138,11 +143,13 @@ class Study:
         rest = [full_digest(path, self.work_dir) for path in paths]
         return first + digest(rest) if any(rest) else first
 
-    def load(self, name: str, noise_seed: int | None = None) -> Recording:
+    def load(
+        self, name: str, noise_seed: int | None = None, on_cleaned: OnCleaned | None = None
+    ) -> Recording:
         """Read a participant. With a seed, all its volumes are replaced by noise before any cleaning."""
         inventory = self.inventory(name)
         self._check_register(inventory)
-        return load(inventory, self.inputs, self.work_dir, noise_seed, self.remarks)
+        return load(inventory, self.inputs, self.work_dir, noise_seed, self.remarks, on_cleaned)
 
     def with_settings(self, **changes: Any) -> "Study":
         """The same study under other input settings."""

@@ -1,7 +1,7 @@
 """From an inventory to a recording: read, drop what was not measured, clean, scale and estimate."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,10 @@ from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.signal.cleaning import Cleaner, acquired_volumes, measured_voxels, scale_together
 from ocl_cli.signal.estimates import estimate_events
 from ocl_cli.signal.timing import at_moments
+
+
+OnCleaned = Callable[[Run, Cleaner, Array, Array | None], None]
+"""Is shown each BOLD run, its cleaner, its (T, V) cleaned volumes, and any (E, T) weights of its events."""
 
 
 @dataclass
@@ -45,6 +49,7 @@ def load(
     work_dir: Path | None,
     noise_seed: int | None,
     remarks: Remarks,
+    on_cleaned: OnCleaned | None = None,
 ) -> Recording:
     """Read one participant. With a seed, the values are replaced by white noise before they are cleaned."""
     summary, region = inventory.summary, inventory.region
@@ -69,6 +74,9 @@ def load(
     for group in (blocks, shared):
         if group and group[0].run.cleaner:
             scale_together([block.values for block in group], [block.usable for block in group])
+    for block in blocks:
+        if on_cleaned and (cleaner := block.cleaner):
+            on_cleaned(block.run, cleaner, block.values, _event_weights(block, inputs))
     observed, scales = zip(*(_to_samples(block, inputs) for block in blocks), strict=True)
     if not (usable := np.concatenate(observed)).any():
         raise DataError(
@@ -171,6 +179,15 @@ def _to_samples(block: _Block, inputs: InputSettings) -> tuple[Array, Array | No
     estimates = estimate_events(block.values, run.design, cleaner, method, inputs.hrf)
     block.values, observed, scale = (one[rows] for one in estimates)
     return observed & run.usable, scale
+
+
+def _event_weights(block: _Block, inputs: InputSettings) -> Array | None:
+    """Samples are linear in the volumes, so those of an identity matrix are the weights."""
+    if block.run.design is None:
+        return None
+    identity = _Block(block.run, np.eye(len(block.values), dtype=np.float32), block.acquired)
+    _to_samples(identity, inputs)
+    return identity.values
 
 
 def _stack(blocks: Sequence[_Block]) -> Array:

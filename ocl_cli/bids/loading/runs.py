@@ -1,5 +1,6 @@
 """Everything about one input file that is known before its voxels are read."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,10 @@ class Run:
     """Each sample's run, in a file that holds several."""
     cells: list[str] = field(default_factory=list)
     """The label column as it was written."""
+    schedule: Events | None = None
+    """The events of a BOLD run, with the onset shift applied."""
+    motion: Array | None = None
+    """(T, 6) the rigid-body parameters, whether or not they are removed."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -80,7 +85,7 @@ class RunReader:
         timing = read_timing(self.dataset, scan, len(stored), series.header_step, self.remarks)
         problems, path = Problems(), self._events_path(scan) if with_events else None
         with problems.gather():
-            regressors, usable, confounds = self._confounds(scan, stored)
+            regressors, usable, confounds, motion = self._confounds(scan, stored)
         if path:
             with problems.gather():
                 table, onsets, durations = read_events(path, self.inputs.label_column)
@@ -99,6 +104,7 @@ class RunReader:
             timing=timing,
             cleaner=cleaner,
             confounds=regressors.shape[1],
+            motion=motion,
         )
         if path and len(table):
             cells = label_cells(table, self.inputs.label_column, self.remarks)
@@ -112,6 +118,7 @@ class RunReader:
         inputs, times = self.inputs, timing.times
         events = Events(table.path, onsets + inputs.onset_shift, durations, run.cells, self.vocabulary)
         design = design_matrix(times, timing.step, events.onsets, durations, inputs.hrf)
+        run = replace(run, schedule=events)
         if inputs.samples == "events":
             distinct, numbers = np.unique(events.tied.argmax(axis=1), return_inverse=True)
             usable = observed_events(design[run.stored], run.usable)
@@ -157,8 +164,8 @@ class RunReader:
         )
         return None
 
-    def _confounds(self, scan: Scan, stored: Array) -> tuple[Array, Array, Path | None]:
-        """(T, n) regressors, (T,) the volumes to believe, and the table."""
+    def _confounds(self, scan: Scan, stored: Array) -> tuple[Array, Array, Path | None, Array | None]:
+        """(T, n) regressors, (T,) the volumes to believe, the table, and (T, 6) its head motion."""
         inputs, path, table = self.inputs, self.dataset.confounds(scan.root, scan), None
         censors = inputs.censor_fd or inputs.censor_dvars
         if path is None and (censors or inputs.confounds not in ((), ("none",))):
@@ -176,10 +183,12 @@ class RunReader:
             )
         steady = np.arange(len(stored)) >= inputs.dummy_scans
         if table is None:
-            return np.empty((len(stored), 0)), steady, None
+            return np.empty((len(stored), 0)), steady, None, None
         if len(table) not in (len(stored), stored.sum()):
             raise length_error(f"{path} has {len(table)} rows under its header", scan, stored.sum())
         listed_rows = stored | (len(table) == len(stored))
         regressors, usable = select_confounds(table, (steady & stored)[listed_rows], inputs)
-        rows = np.cumsum(listed_rows) - 1
-        return regressors[rows], usable[rows] & stored, path
+        rows, motion = np.cumsum(listed_rows) - 1, None
+        with suppress(DataError):
+            motion = select_confounds(table, usable, InputSettings(confounds=("motion",)))[0][rows]
+        return regressors[rows], usable[rows] & stored, path, motion
