@@ -21,7 +21,6 @@ from ocl_cli.signal.cleaning import Cleaner, acquired_volumes, measured_voxels, 
 from ocl_cli.signal.estimates import estimate_events
 from ocl_cli.signal.timing import at_moments
 
-
 OnCleaned = Callable[[Run, Cleaner, Array, Array | None], None]
 """Is shown each BOLD run, its cleaner, its (T, V) cleaned volumes, and any (E, T) weights of its events."""
 
