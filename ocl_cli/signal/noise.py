@@ -28,6 +28,14 @@ def noise_scale(weights: Array, cleaned: Array, cleaner: Cleaner) -> Array:
     Returns:
         (E,) the standard deviations; 1 where an event has no estimate.
     """
+    spectrum = noise_spectrum(cleaned, cleaner)
+    gain = np.abs(rfft(cleaner.through(weights), 2 * (len(spectrum) - 1))) ** 2
+    variance = irfft(gain * spectrum)[:, 0]
+    return np.sqrt(np.where(variance > _NEGLIGIBLE, variance, 1.0))
+
+
+def noise_spectrum(cleaned: Array, cleaner: Cleaner) -> Array:
+    """The padded spectrum of the stationary noise that, once cleaned, looks like these (T, V) volumes."""
     length = 1 << (2 * len(cleaned) - 1).bit_length()
     observed = _pooled_spectrum(cleaned, cleaner.usable, length)
     # The cleaned data's own spectrum lacks what the cleaning took, and R would take that a second time.
@@ -36,9 +44,7 @@ def noise_scale(weights: Array, cleaned: Array, cleaner: Cleaner) -> Array:
         expected = _after_cleaning(spectrum, cleaner)
         seen = expected > _NEGLIGIBLE * expected.max()
         spectrum[seen] *= observed[seen] / expected[seen]
-    gain = np.abs(rfft(cleaner.through(weights), length)) ** 2
-    variance = irfft(gain * spectrum)[:, 0]
-    return np.sqrt(np.where(variance > _NEGLIGIBLE, variance, 1.0))
+    return spectrum
 
 
 def _pooled_spectrum(cleaned: Array, usable: Array, length: int) -> Array:
