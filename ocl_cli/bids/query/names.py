@@ -4,6 +4,7 @@ pybids' parser cuts `acq-1.5T` at the dot and drops entities that it does not kn
 """
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -71,7 +72,7 @@ def unpadded(value: str) -> str:
 
 def run_label(cell: str) -> str:
     """A table's name for a run, the same for `run-02`, `02` and `2`."""
-    return unpadded(cell.removeprefix("run-"))
+    return unpadded(unicodedata.normalize("NFKC", cell).removeprefix("run-"))
 
 
 def same_value(first: str, second: str, as_number: bool = True) -> bool:
