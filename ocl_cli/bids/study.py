@@ -118,7 +118,7 @@ class Study:
 
     def runs(self, name: str) -> tuple[Run, ...]:
         """The files that give a participant's samples, as headers and tables describe them."""
-        return self._inventory(name).runs
+        return self.inventory(name).runs
 
     def fingerprint(self, name: str) -> str:
         """A hash that changes with a participant's input or the settings, but not when the data are moved.

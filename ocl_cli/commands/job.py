@@ -8,6 +8,7 @@ import socket
 import sys
 import time
 import uuid
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -145,14 +146,15 @@ def _bars() -> Iterator[Progress]:
 
 @contextmanager
 def _handlers(*handlers: logging.Handler) -> Iterator[None]:
-    ours, libraries = logging.getLogger("ocl_cli"), logging.getLogger("py.warnings")
-    earlier = ours.level, ours.handlers, libraries.handlers
+    """Send our records to these handlers, and Python's warnings too, without their lines of code."""
+    ours = logging.getLogger("ocl_cli")
+    level, earlier = ours.level, ours.handlers
     ours.setLevel(logging.DEBUG)
-    ours.handlers, libraries.handlers = list(handlers), list(handlers)
-    logging.captureWarnings(True)
+    ours.handlers = list(handlers)
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
+            yield
     finally:
-        logging.captureWarnings(False)
-        ours.setLevel(earlier[0])
-        ours.handlers, libraries.handlers = earlier[1:]
+        ours.setLevel(level)
+        ours.handlers = earlier

@@ -3,7 +3,7 @@
 import math
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -115,6 +115,39 @@ class Series:
                 arrays = nib.GiftiImage.from_filename(path).darrays
                 columns = np.column_stack([array.data[voxels[wanted] - span.start] for array in arrays])
                 result[:, wanted] = columns.reshape(wanted.stop - wanted.start, self.volumes).T[: len(result)]
+
+
+@dataclass(frozen=True, eq=False)
+class Concatenation(Series):
+    """Several series on one grid, end to end."""
+
+    parts: tuple[Series, ...] = ()
+
+    def read(self, sampler: Sampler, volumes: int | None = None) -> Array:
+        starts = np.cumsum([0, *(part.volumes for part in self.parts)]).tolist()
+        result = np.empty((min(volumes or self.volumes, self.volumes), len(sampler.voxels)), np.float32)
+        for start, part in zip(starts, self.parts, strict=False):
+            if start < len(result):
+                result[start : start + part.volumes] = part.read(sampler, len(result) - start)
+        return result
+
+
+def concatenated(parts: Sequence[Series]) -> Concatenation:
+    """The series as one."""
+    first = parts[0]
+    for part in parts:
+        check_grid(part.paths[0], part.grid, first.paths[0], first.grid)
+    paths = tuple(path for part in parts for path in part.paths)
+    return Concatenation(paths, first.grid, sum(part.volumes for part in parts), parts=tuple(parts))
+
+
+def check_grid(path: Path, grid: Grid, first: Path, expected: Grid) -> None:
+    """Refuse a file whose columns are not those of the first."""
+    if not expected.matches(grid):
+        raise DataError(
+            f"{path} has another grid ({grid.name}) than {first} ({expected.name}), so their voxels do not "
+            "correspond. Resample it, or leave it out."
+        )
 
 
 def open_series(path: Path) -> Series:

@@ -48,6 +48,7 @@ def test_circular_embeddings_are_called_so(aligned):
     out, finished = aligned
     described = sidecar(out, "01", "timeseries")
     assert described["LabelsUsedInTraining"] and "circular" in described["Notes"][0]
+    assert ".py:" not in finished.err and "saw the labels of these data" not in finished.err
     assert "circular" in finished.err and "circular" in next(out.glob("logs/*.log")).read_text()
 
 

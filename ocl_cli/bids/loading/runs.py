@@ -17,9 +17,9 @@ from ocl_cli.bids.metadata.tables import Table
 from ocl_cli.bids.metadata.timing import read_timing
 from ocl_cli.bids.query.layout import Dataset
 from ocl_cli.bids.query.scans import Scan
-from ocl_cli.errors import DataError, MissingInputError, OclError
+from ocl_cli.errors import DataError, MissingInputError, OclError, UsageError
 from ocl_cli.findings import Problems, Remarks
-from ocl_cli.imaging.images import Series
+from ocl_cli.imaging.images import Concatenation, Series
 from ocl_cli.participant import Array, Labels, unknown_labels
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.signal.cleaning import Cleaner, make_cleaner
@@ -142,6 +142,12 @@ class RunReader:
     def _estimates(self, scan: Scan, series: Series) -> Run:
         every, column = np.ones(series.volumes, dtype=bool), self.inputs.label_column
         run = Run(scan, series, every, unknown_labels(series.volumes), every, np.arange(series.volumes), {})
+        if isinstance(series, Concatenation):
+            if column != "trial_type":
+                raise UsageError(f"{scan.file.path} has its class in its name. Drop --label-column {column}.")
+            named = zip(scan.by_condition, series.parts, strict=True)
+            cells = [str(name) for name, part in named for _ in range(part.volumes)]
+            return replace(run, labels=self.vocabulary.labels(self.vocabulary.conditions(cells)), cells=cells)
         if (path := self.dataset.nearest_table(scan.root, scan, scan.file.suffix)) is None:
             self.remarks.warn(f"{scan.file.path} has no .tsv of the same name, so its labels are unknown.")
             return run

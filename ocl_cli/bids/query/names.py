@@ -25,6 +25,8 @@ class BidsFile:
     entities: dict[str, str] = field(compare=False)
     suffix: str
     extension: str
+    condition: str | None = None
+    """The class of all its volumes, where the name gives one. It is then none of the entities."""
 
     @property
     def acquisition(self) -> dict[str, str]:

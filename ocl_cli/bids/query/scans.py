@@ -3,21 +3,23 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 
 from ocl_cli.bids.query.names import GRID, VERSIONS, BidsFile, natural, spell, unpadded
 from ocl_cli.errors import UsageError
 from ocl_cli.findings import Remarks, listed
-from ocl_cli.imaging.images import Series, open_series, open_surfaces
+from ocl_cli.imaging.images import Series, concatenated, open_series, open_surfaces
 
-FORMATS = {".nii.gz": "NIfTI", ".nii": "NIfTI", ".dtseries.nii": "CIFTI", ".func.gii": "GIFTI"}
+BOLD_FORMATS = {".nii.gz": "NIfTI", ".nii": "NIfTI", ".dtseries.nii": "CIFTI", ".func.gii": "GIFTI"}
+FORMATS = BOLD_FORMATS | {".dscalar.nii": "CIFTI", ".shape.gii": "GIFTI", ".gii": "GIFTI"}
 _NATIVE = ("native", "t1w", "t2w", "anat", "fsnative", "individual", "func", "boldref", "scanner")
 _OF_RAW_RUNS = {"ses", "task", "acq", "ce", "dir", "run", "chunk"}
 
 
 @dataclass(frozen=True)
 class Scan:
-    """One run's image, or its two hemispheres."""
+    """One run's image, or its files for two hemispheres or several conditions."""
 
     root: Path
     files: tuple[BidsFile, ...]
@@ -55,11 +57,20 @@ class Scan:
     def format(self) -> str:
         return FORMATS[self.file.extension]
 
+    @property
+    def by_condition(self) -> dict[str | None, list[BidsFile]]:
+        """Its files by the condition that their names give."""
+        return {name: list(files) for name, files in groupby(self.files, lambda file: file.condition)}
+
     def open(self) -> Series:
-        """Read the header."""
-        if self.format == "GIFTI":
-            return open_surfaces({file.entities.get("hemi", "L"): file.path for file in self.files})
-        return open_series(self.file.path)
+        """Read the headers."""
+        parts = [
+            open_surfaces({file.entities.get("hemi", "L"): file.path for file in files})
+            if self.format == "GIFTI"
+            else open_series(files[0].path)
+            for files in self.by_condition.values()
+        ]
+        return concatenated(parts) if self.file.condition else parts[0]
 
     def choice(self, keys: Sequence[str] = VERSIONS) -> str:
         """The value of `--space` that selects it."""
@@ -109,19 +120,23 @@ def _is_made_from(scan: Scan, scans: Sequence[Scan]) -> bool:
 def _join(group: list[Scan]) -> Scan:
     group = prefer(group, lambda scan: "echo" not in scan.entities)
     group = prefer(group, lambda scan: scan.entities.get("part", "mag") == "mag")
-    group = prefer(group, lambda scan: scan.file.extension != ".nii")  # an unpacked copy beside the original
+    packed = {scan.file.condition for scan in group if scan.file.extension != ".nii"}
+    # An unpacked copy may lie beside the original.
+    group = [scan for scan in group if scan.file.extension != ".nii" or scan.file.condition not in packed]
     group = prefer(group, lambda scan: not scan.entities.keys() & {"atlas", "seg", "label", "roi", "stat"})
     if len({(scan.choice(), scan.format) for scan in group}) > 1:
         raise _ambiguous(group)
-    files = sorted((scan.file for scan in group), key=lambda file: file.entities.get("hemi", ""))
-    if len(files) > 1 and (
-        group[0].format != "GIFTI" or [file.entities.get("hemi") for file in files] != ["L", "R"]
-    ):
-        raise UsageError(
-            f"One run is there several times: {listed(file.path for file in files)}. "
-            "Move the copies out of the participant's folder."
-        )
-    return replace(group[0], files=tuple(files))
+    files = [scan.file for scan in group]
+    files.sort(key=lambda file: (natural(file.condition or ""), file.entities.get("hemi", "")))
+    joined = replace(group[0], files=tuple(files))
+    for files in joined.by_condition.values():
+        is_pair = joined.format == "GIFTI" and [file.entities.get("hemi") for file in files] == ["L", "R"]
+        if len(files) > 1 and not is_pair:
+            raise UsageError(
+                f"One run is there several times: {listed(file.path for file in files)}. "
+                "Move the copies out of the participant's folder."
+            )
+    return joined
 
 
 def _ambiguous(scans: Sequence[Scan]) -> UsageError:

@@ -5,13 +5,16 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ocl_cli.bids.query.conditions import effect_maps, series_by_condition
 from ocl_cli.bids.query.filters import Query, passes, read_filters
 from ocl_cli.bids.query.layout import Dataset
 from ocl_cli.bids.query.names import GRID, natural, parse_entities, same_value
-from ocl_cli.bids.query.scans import FORMATS, Scan, one_version, prefer
+from ocl_cli.bids.query.scans import BOLD_FORMATS, FORMATS, Scan, one_version, prefer
 from ocl_cli.errors import NoMatchError, UsageError
 from ocl_cli.findings import Problems, Remarks, listed
 from ocl_cli.settings.inputs import InputSettings
+
+_FORMATS = {"bold": BOLD_FORMATS, "betaseries": FORMATS, "statmap": FORMATS}
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ def select(
     selections, problems = [], Problems()
     for label in main:
         with problems.gather():
-            scans = one_version(main[label], remarks)
+            scans = one_version(series_by_condition(dataset, main[label]), remarks)
             calibration = selector.beside(scans[0], others[label], inputs.calibration_task, scans[0].is_bold)
             shared = selector.beside(scans[0], others[label], inputs.shared_task, is_bold=True)
             selections.append(Selection(dataset, label, scans, calibration, shared))
@@ -69,14 +72,16 @@ class _Selector:
         """Every image that could be read, with hemispheres still apart."""
         files = [(root, file) for label in labels for root, file in self.dataset.files(label)]
         images = [
-            Scan(root, (file,))
-            for root, file in files
-            if file.suffix in ("bold", "betaseries") and file.extension in FORMATS
+            Scan(root, (file,)) for root, file in files if file.extension in _FORMATS.get(file.suffix, ())
         ]
-        if scans := [scan for scan in images if self._is_preprocessed(scan)]:
+        scans = [scan for scan in images if self._is_preprocessed(scan)]
+        # Effect maps often lie beside the data that they were made from, so they come last.
+        if all(scan.is_bold and self.inputs.input == "betaseries" for scan in scans):
+            scans += effect_maps(images, self.inputs, self.remarks)
+        if scans:
             return scans
         wanted = "smoothAROMAnonaggr" if "ica_aroma" in self.inputs.confounds else "preproc"
-        versions = [scan.choice() for scan in images if "desc" in scan.entities]
+        versions = [scan.choice() for scan in images if scan.is_bold and "desc" in scan.entities]
         if versions:
             remedy = f"Choose another version with --space: {listed(versions)}."
         elif any(file.suffix == "boldref" for _, file in files):
@@ -85,7 +90,8 @@ class _Selector:
             remedy = "Run fMRIPrep (1.2 or later) first, or give its output folder with --derivatives DIR."
         raise NoMatchError(
             f"There is no preprocessed BOLD (*_desc-{wanted}_bold.nii.gz, CIFTI or GIFTI) and no "
-            f"*_betaseries.nii.gz in {listed(self.dataset.derivatives)}. {remedy}"
+            f"response estimate (*_betaseries.nii.gz, *_stat-effect_statmap.nii.gz) "
+            f"in {listed(self.dataset.derivatives)}. {remedy}"
         )
 
     def main(self, scans: list[Scan]) -> list[Scan]:
@@ -116,13 +122,13 @@ class _Selector:
         scans = prefer(scans, lambda scan: scan.root == main.root)
         scans = prefer(scans, lambda scan: passes(scan.file, {**query, **self.modifiers}))
         scans = prefer(scans, lambda scan: passes(scan.file, {"ses": self.sessions}))
-        return one_version(scans, self.remarks) if scans else ()
+        return one_version(series_by_condition(self.dataset, scans), self.remarks) if scans else ()
 
     def _is_preprocessed(self, scan: Scan) -> bool:
         desc = scan.entities.get("desc")
-        if not scan.is_bold or (
-            desc and ("desc" in self.modifiers or "desc" in self.queries.get("bold", {}))
-        ):
+        if not scan.is_bold:
+            return scan.file.suffix == "betaseries"
+        if desc and ("desc" in self.modifiers or "desc" in self.queries.get("bold", {})):
             return True
         if "ica_aroma" in self.inputs.confounds:
             return desc == "smoothAROMAnonaggr"

@@ -1,6 +1,7 @@
 """One participant's decoding, and the tables that are written from it."""
 
 import logging
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import pandas as pd
 from ocl_cli.bids import RunFile
 from ocl_cli.bids.derivatives import write_table
 from ocl_cli.method import Model
+from ocl_cli.warnings import LeakageWarning
 from ocl_cli.workflows.support.analysis import Analysis
 from ocl_cli.workflows.support.identity import is_in_sample
 from ocl_cli.workflows.support.outputs import common_entities
@@ -30,8 +32,11 @@ class Result:
     def __init__(self, job: Analysis, name: str, model: Model, settings: Mapping[str, Any]) -> None:
         self.out, self.name, self.model, self.settings = job.out, name, model, settings
         self.recording = job.recordings[name]
-        self.decoding = model.decode(self.recording.participant, self.recording.known)
         self.in_sample = is_in_sample(model, job.study, name, self.recording.participant)
+        with warnings.catch_warnings():
+            if self.in_sample:  # The workflows say so themselves, in the log and the sidecars.
+                warnings.filterwarnings("ignore", ".*saw the labels", LeakageWarning)
+            self.decoding = model.decode(self.recording.participant, self.recording.known)
         self.calibrated = self.recording.known is not None and model.uses_calibration
         for note in self.decoding.notes:
             logger.log(logging.WARNING if self.decoding.ambiguous else logging.INFO, "sub-%s: %s", name, note)
