@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,21 @@ def make_folder(path: Path) -> None:
     """Create a folder and its parents where they are missing."""
     with writing(path):
         path.mkdir(parents=True, exist_ok=True)
+
+
+def move_files(staged: Path, root: Path, replaced: Iterable[str]) -> None:
+    """Delete the `replaced` files below `root`, and move in those of `staged`. Other files stay."""
+    with writing(root):
+        for path in (root / name for name in replaced):
+            if path.is_file() and path.resolve().is_relative_to(root.resolve()):
+                path.unlink()
+                while not any((path := path.parent).iterdir()):
+                    path.rmdir()
+        for path in sorted(path for path in staged.rglob("*") if path.is_file()):
+            target = root / path.relative_to(staged)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(target)
+        shutil.rmtree(staged)
 
 
 def remove_leftovers(path: Path) -> None:

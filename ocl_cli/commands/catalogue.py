@@ -24,6 +24,7 @@ HELP = {
     "classify": "Predict each participant with a model that never saw their labels.",
     "evaluate": "Cross-validate against baselines and controls, and write a report.",
     "suggest": "Rank the samples that are most worth labelling.",
+    "import": "Make a data set from a table of images or matrices, or from SPM or GLMsingle.",
     "merge": "Combine models that were trained at separate sites.",
     "pretrain": "Train the encoder on synthetic data, as a start for --init.",
     "simulate": "Write a synthetic BIDS data set with fMRIPrep-style derivatives.",
@@ -33,7 +34,7 @@ HELP = {
 
 @dataclass(frozen=True)
 class Command:
-    """What one command takes. Its workflow is the function `ocl_cli.workflows.NAME.NAME`."""
+    """What one command takes. Its workflow is the function `ocl_cli.workflows.NAME.NAME`; see `run`."""
 
     name: str
     own_groups: Mapping[str, type[Settings]]
@@ -76,13 +77,14 @@ class Invocation:
 
     def run(self, progress: Progress) -> dict[str, Any]:
         """Import the workflow and call it. Its settings are matched by their type, the rest by name."""
-        name = self.command.name
+        name = "import_estimates" if self.command.name == "import" else self.command.name
         module = import_module(f"ocl_cli.workflows.{name}")
         workflow = getattr(module, "align_group" if (name, self.level) == ("align", "group") else name)
         kinds = {parameter: without_none(kind) for parameter, kind in get_type_hints(workflow).items()}
         groups = self.command.groups.values()
         offered = {
             "bids_dir": self.paths[0],
+            "source": self.paths[0],
             "folders": self.paths,
             "out_dir": self.out_dir,
             "progress": progress,
@@ -98,14 +100,16 @@ def _on_data(name: str, options: type[Settings], *levels: str) -> Command:
     return Command(name, groups, arguments=("BIDS_DIR", "OUT_DIR", "|".join(levels)), levels=levels)
 
 
+_NO_METHOD = ("name", "work_dir", "device")
 _ALL = (
     _on_data("align", own.AlignSettings, "participant", "group"),
     _on_data("classify", own.ClassifySettings, "participant"),
     _on_data("evaluate", EvaluationSettings, "group"),
     _on_data("suggest", own.SuggestSettings, "participant"),
+    Command("import", {"Source": own.ImportSettings}, unused=_NO_METHOD, arguments=("TABLE|DIR", "OUT_DIR")),
     Command("merge", {"Output": own.MergeSettings}, unused=("name", "work_dir"), arguments=("MODEL...",)),
     Command("pretrain", {"Network": NetworkSettings, "Pretraining": PretrainingSettings}, unused=("name",)),
-    Command("simulate", {"Study": SimulationSettings}, unused=("name", "work_dir", "device")),
+    Command("simulate", {"Study": SimulationSettings}, unused=_NO_METHOD),
     Command("demo", {"Method": MethodSettings}),
 )
 COMMANDS = {command.name: command for command in _ALL}

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 10.0
 _MOST_ALIKE, _MOST_ALIKE_WARNINGS = 2, 5
-_READERS = ("ocl_cli.bids", "ocl_cli.findings", "ocl_cli.imaging", "ocl_cli.signal")
+_READERS = ("ocl_cli.bids", "ocl_cli.imaging", "ocl_cli.signal")
 
 
 def run_job(call: Invocation) -> None:

@@ -17,6 +17,8 @@ def read_start(path: Path) -> bytes:
     except FileNotFoundError:
         cause = unfetched if path.is_symlink() else f"{path} does not exist."
         raise MissingInputError(f"{cause} {BIND_HINT}") from None
+    except UnicodeError:
+        raise MissingInputError(f"{path} cannot be spelt in this locale. Set PYTHONUTF8=1.") from None
     except OSError as error:
         raise MissingInputError(f"{path} cannot be read: {error.strerror}.") from error
     if start.startswith(_ANNEX_POINTERS):

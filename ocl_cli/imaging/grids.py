@@ -147,6 +147,8 @@ def images(grid: Grid, values: Array, voxels: Array) -> list[tuple[dict[str, str
 
 
 def _scatter(values: Array, voxels: Array, size: int) -> Array:
+    if np.array_equal(voxels, np.arange(size)):
+        return np.asarray(values, np.float32, order="F")
     full = np.zeros((size, *values.shape[1:]), dtype=np.float32, order="F")
     full[voxels] = values
     return full

@@ -5,7 +5,7 @@ import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -137,8 +137,9 @@ def concatenated(parts: Sequence[Series]) -> Concatenation:
     first = parts[0]
     for part in parts:
         check_grid(part.paths[0], part.grid, first.paths[0], first.grid)
+    alike = tuple(replace(part, grid=first.grid) for part in parts)  # A grid of CIFTI takes megabytes.
     paths = tuple(path for part in parts for path in part.paths)
-    return Concatenation(paths, first.grid, sum(part.volumes for part in parts), parts=tuple(parts))
+    return Concatenation(paths, first.grid, sum(part.volumes for part in parts), parts=alike)
 
 
 def check_grid(path: Path, grid: Grid, first: Path, expected: Grid) -> None:

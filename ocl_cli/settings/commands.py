@@ -1,5 +1,6 @@
 """Settings that belong to single commands, and those of the terminal."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,6 +57,36 @@ class SuggestSettings(ModelSettings):
     count: int = setting(
         10, "How many samples to suggest per participant.", least=1, most=10_000, metavar="N"
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportSettings(Settings):
+    """What the source of `ocl import` leaves unsaid."""
+
+    task: str = setting("imported", "The task, where none is named.", metavar="NAME")
+    space: str | None = setting(
+        None,
+        "The space, where none is named. In a template's, voxels correspond between people.",
+        metavar="NAME",
+    )
+    variable: str | None = setting(None, "The array to read from files that hold several.", metavar="NAME")
+    transpose: bool = setting(False, "The matrices are voxels x samples.")
+    reference: Path | None = setting(
+        None,
+        "An image that lends X x Y x Z x samples arrays its affine; may hold {subject}.",
+        metavar="IMAGE",
+    )
+    condition_names: tuple[str, ...] = setting(
+        (), "The columns of GLMsingle's design, in order; numbered from 1 by default.", metavar="NAME"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, value in (("task", self.task), ("space", self.space)):
+            if value is not None and not re.fullmatch("[A-Za-z0-9]{1,64}", value):
+                raise UsageError(
+                    f"--{name} becomes part of file names: give letters and digits, not {value!r}."
+                )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,10 @@
 """`ocl simulate`: a synthetic study on disk."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
 from ocl_cli import __version__
-from ocl_cli.atomic import atomic_folder, write_json, writing
+from ocl_cli.atomic import atomic_folder, move_files, write_json
 from ocl_cli.bids.derivatives import differences, read_entry, read_record
 from ocl_cli.errors import OutputError
 from ocl_cli.locks import locked
@@ -79,20 +78,5 @@ def _write(out_dir: Path, settings: SimulationSettings, earlier_files: list[str]
             simulate_study(temporary, settings, progress)
         files = sorted(path.relative_to(staged).as_posix() for path in staged.rglob("*") if path.is_file())
         write_json(out_dir / _RECORD, record | {"Files": sorted({*files, *earlier_files})})
-        with writing(out_dir):
-            for name in earlier_files:
-                _remove(out_dir, name)
-            for name in files:
-                (out_dir / name).parent.mkdir(parents=True, exist_ok=True)
-                (staged / name).replace(out_dir / name)
-            shutil.rmtree(staged)
+        move_files(staged, out_dir, replaced=earlier_files)
     write_json(out_dir / _RECORD, record | {"Files": files, "Complete": True})
-
-
-def _remove(out_dir: Path, name: str) -> None:
-    """Delete one file of the study, and the folders that this leaves empty."""
-    path = out_dir / name
-    if path.is_file() and path.resolve().is_relative_to(out_dir.resolve()):
-        path.unlink()
-        while not any((path := path.parent).iterdir()):
-            path.rmdir()

@@ -62,7 +62,7 @@ def full_digest(path: Path, work_dir: Path | None) -> str:
             return ""
     # Windows has no change time, and an edit within one tick of a file system's clock would not move it.
     if os.name == "nt" or time.time_ns() - status.st_ctime_ns < _CLOCK_TICK_NS:
-        return _hashed(path)
+        return whole_digest(path)
     stamp = digest(str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     return _remembered(path, stamp, work_dir)
 
@@ -70,15 +70,16 @@ def full_digest(path: Path, work_dir: Path | None) -> str:
 @lru_cache(maxsize=10_000)
 def _remembered(path: Path, stamp: str, work_dir: Path | None) -> str:
     if work_dir is None:
-        return _hashed(path)
+        return whole_digest(path)
     record = work_dir / "digests-v1" / stamp
     value, _, checksum = (record.read_text("ascii", "replace") if record.is_file() else "").partition(" ")
     if checksum != digest(stamp, value):
-        value = _hashed(path)
+        value = whole_digest(path)
         write_text(record, f"{value} {digest(stamp, value)}")
     return value
 
 
-def _hashed(path: Path) -> str:
+def whole_digest(path: Path) -> str:
+    """The SHA-256 of a file."""
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from ocl_cli.bids.metadata.text import read_json
+from ocl_cli.bids.query.foreign import import_hint
 from ocl_cli.bids.query.layout import Dataset, is_participant, names_in
 from ocl_cli.errors import MissingInputError, NotBidsError, OclError
 from ocl_cli.imaging.files import BIND_HINT
@@ -37,6 +38,7 @@ def find_dataset(
         raise NotBidsError(
             f"{bids_dir} is not a BIDS data set: it has no sub-* folders, nor has it derivatives that do. "
             f"Give the folder that holds dataset_description.json and the participants. {BIND_HINT}"
+            + import_hint(bids_dir)
         )
     raw = _existing(raw) if raw else _find_raw(bids_dir) or _find_raw(roots[0]) or roots[0]
     return Dataset(raw, tuple(dict.fromkeys(roots)), site, prefix)
@@ -55,7 +57,7 @@ def _existing(folder: Path) -> Path:
     if not os.access(folder, os.F_OK):
         raise MissingInputError(f"The folder {folder} does not exist. {BIND_HINT}")
     if not folder.is_dir():
-        raise NotBidsError(f"{folder} is a file. Give the data set's folder.")
+        raise NotBidsError(f"{folder} is a file. Give the data set's folder.{import_hint(folder)}")
     if not _is_open(folder):
         raise MissingInputError(f"The folder {folder} cannot be read. Ask its owner for permission.")
     return folder

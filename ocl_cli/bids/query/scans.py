@@ -47,7 +47,7 @@ class Scan:
 
     @property
     def is_native(self) -> bool:
-        return self.space.casefold() in _NATIVE
+        return is_native(self.space)
 
     @property
     def is_bold(self) -> bool:
@@ -77,6 +77,11 @@ class Scan:
         return ":".join(
             [self.space, *(f"{key}-{self.entities[key]}" for key in keys if key in self.entities)]
         )
+
+
+def is_native(space: str) -> bool:
+    """Whether a space is each participant's own."""
+    return space.casefold() in _NATIVE
 
 
 def prefer(scans: list[Scan], wanted: Callable[[Scan], bool]) -> list[Scan]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ocl_cli.bids.query.conditions import effect_maps, series_by_condition
 from ocl_cli.bids.query.filters import Query, passes, read_filters
+from ocl_cli.bids.query.foreign import import_hint
 from ocl_cli.bids.query.layout import Dataset
 from ocl_cli.bids.query.names import GRID, natural, parse_entities, same_value
 from ocl_cli.bids.query.scans import BOLD_FORMATS, FORMATS, Scan, one_version, prefer
@@ -82,16 +83,20 @@ class _Selector:
             return scans
         wanted = "smoothAROMAnonaggr" if "ica_aroma" in self.inputs.confounds else "preproc"
         versions = [scan.choice() for scan in images if scan.is_bold and "desc" in scan.entities]
+        roots = (*self.dataset.derivatives, self.dataset.raw / "derivatives")
+        hint = next(filter(None, map(import_hint, roots)), "")
         if versions:
             remedy = f"Choose another version with --space: {listed(versions)}."
         elif any(file.suffix == "boldref" for _, file in files):
             remedy = "fMRIPrep writes none at --level minimal or resampling: rerun it with --level full."
-        else:
+        elif images or not hint:
             remedy = "Run fMRIPrep (1.2 or later) first, or give its output folder with --derivatives DIR."
+        else:
+            remedy = "Estimates in other forms are imported first."
         raise NoMatchError(
             f"There is no preprocessed BOLD (*_desc-{wanted}_bold.nii.gz, CIFTI or GIFTI) and no "
             f"response estimate (*_betaseries.nii.gz, *_stat-effect_statmap.nii.gz) "
-            f"in {listed(self.dataset.derivatives)}. {remedy}"
+            f"in {listed(self.dataset.derivatives)}. {remedy}{hint}"
         )
 
     def main(self, scans: list[Scan]) -> list[Scan]:

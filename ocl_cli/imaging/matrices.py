@@ -1,0 +1,105 @@
+"""Arrays and text in NumPy, MATLAB and HDF5 files. Nothing is unpickled."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import IO
+from zipfile import ZipFile
+
+import h5py
+import numpy as np
+from numpy.lib import format as npy
+from scipy.io import loadmat, whosmat
+
+from ocl_cli.errors import DataError, OclError
+from ocl_cli.imaging.files import read_start
+from ocl_cli.participant import Array
+
+EXTENSIONS = (".npy", ".npz", ".mat", ".h5", ".hdf5")
+_MATLAB_NUMBERS = ("double", "single", "int", "uint")
+
+Shape = tuple[int, ...]
+
+
+def array_shapes(path: Path) -> dict[str, Shape]:
+    """The shapes of a file's arrays of real numbers, from its headers. That of a `.npy` file has no name."""
+    with _reading(path) as extension:
+        if extension == ".npy":
+            with path.open("rb") as stream:
+                headers = {"": _npy_header(stream)}
+        elif extension == ".npz":
+            with ZipFile(path) as archive:
+                headers = {name[:-4]: _npy_header(archive.open(name)) for name in archive.namelist()}
+        elif h5py.is_hdf5(path):
+            with h5py.File(path) as file:
+                order = -1 if extension == ".mat" else 1  # MATLAB stores the axes backwards.
+                headers = {
+                    name: (item.shape[::order], item.dtype)
+                    for name, item in file.items()
+                    if isinstance(item, h5py.Dataset) and item.shape
+                    if np.bytes_(item.attrs.get("MATLAB_class", "double"))
+                    .decode()
+                    .startswith(_MATLAB_NUMBERS)
+                }
+        else:
+            return {name: shape for name, shape, kind in whosmat(path) if kind.startswith(_MATLAB_NUMBERS)}
+    shapes = {name: shape for name, (shape, dtype) in headers.items() if dtype.kind in "iuf"}
+    if not shapes and extension in (".npy", ".npz") and any(dtype.hasobject for _, dtype in headers.values()):
+        raise DataError(
+            f"{path} holds pickled Python objects, which ocl never loads because they can run code. "
+            "Save a plain array of numbers with numpy.save."
+        )
+    return shapes
+
+
+def read_array(path: Path, name: str) -> Array:
+    """One of the arrays that `array_shapes` lists. That of a `.npy` file stays on disk."""
+    with _reading(path) as extension:
+        if extension == ".npy":
+            values = np.load(path, mmap_mode="r", allow_pickle=False)
+        elif extension == ".npz":
+            with np.load(path, allow_pickle=False) as archive:
+                values = archive[name]
+        elif h5py.is_hdf5(path):
+            with h5py.File(path) as file:
+                values = file[name][()].T if extension == ".mat" else file[name][()]
+        else:
+            values = loadmat(path, variable_names=[name])[name]
+    if values.dtype.kind not in "iuf":
+        raise DataError(f"{path} holds {values.dtype} values; real numbers are needed.")
+    return values
+
+
+def read_texts(path: Path, *fields: str) -> list[str]:
+    """The string or strings in a MATLAB structure, such as SPM.xX.name; none if the field is absent."""
+    with _reading(path), suppress(KeyError):
+        if not h5py.is_hdf5(path):
+            content = loadmat(path, variable_names=fields[:1], simplify_cells=True)
+            return [str(text) for text in np.atleast_1d(reduce(getitem, fields, content))]
+        with h5py.File(path) as file:
+            item = file["/".join(fields)]
+            cells = [file[cell] for cell in item[()].ravel()] if item.dtype == object else [item]
+            return [cell[()].astype("<u2").tobytes().decode("utf-16-le") for cell in cells]
+    return []
+
+
+def _npy_header(stream: IO[bytes]) -> tuple[Shape, np.dtype]:
+    is_first = npy.read_magic(stream) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(stream)
+    return shape, dtype
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[str]:
+    """Yield the extension, and name the file in whatever error its library raises."""
+    read_start(path)
+    try:
+        yield path.suffix.lower()
+    except (OclError, MemoryError):
+        raise
+    except Exception as error:
+        raise DataError(
+            f"{path} is truncated, damaged or no {path.suffix} file ({error}). Copy or save it again."
+        ) from error
