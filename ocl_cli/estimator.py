@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from ocl_cli import method
+from ocl_cli.arrays import as_labels, as_matrix, per_sample
 from ocl_cli.atomic import atomic_folder
 from ocl_cli.errors import DataError, OutputError, UsageError
 from ocl_cli.limits import check_size
@@ -20,11 +21,9 @@ from ocl_cli.participant import (
     UNKNOWN,
     Array,
     Labelled,
-    Labels,
     Participant,
     Stimulus,
     is_class,
-    unknown_labels,
 )
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.warnings import OclWarning
@@ -32,7 +31,34 @@ from ocl_cli.warnings import OclWarning
 PerParticipant = Sequence[ArrayLike | None] | None
 
 
-class OCL(BaseEstimator):
+class BaseOCL(BaseEstimator):
+    """The parameters that `OCL` and `OCLClassifier` share."""
+
+    def __init__(
+        self,
+        *,
+        common_space: bool | str = False,
+        preset: str = "anchored",
+        init: str = "zero",
+        iterations: int | None = None,
+        alpha: float = MethodSettings.alpha,
+        nu: float = MethodSettings.nu,
+        random_seed: int = 0,
+        device: str = "auto",
+        settings: dict[str, Any] | None = None,
+    ) -> None:
+        self.common_space = common_space
+        self.preset = preset
+        self.init = init
+        self.iterations = iterations
+        self.alpha = alpha
+        self.nu = nu
+        self.random_seed = random_seed
+        self.device = device
+        self.settings = settings
+
+
+class OCL(BaseOCL):
     """Align participants, and decode new ones with few or no labels.
 
     A participant's samples X are standardised and mapped linearly into the group's frame, A = X W. W is
@@ -79,29 +105,6 @@ class OCL(BaseEstimator):
     Yousefnezhad (2025), "Orthogonal Contrastive Learning for Multi-Representation fMRI Analysis", NeurIPS.
     """
 
-    def __init__(
-        self,
-        *,
-        common_space: bool | str = False,
-        preset: str = "anchored",
-        init: str = "zero",
-        iterations: int | None = None,
-        alpha: float = MethodSettings.alpha,
-        nu: float = MethodSettings.nu,
-        random_seed: int = 0,
-        device: str = "auto",
-        settings: dict[str, Any] | None = None,
-    ) -> None:
-        self.common_space = common_space
-        self.preset = preset
-        self.init = init
-        self.iterations = iterations
-        self.alpha = alpha
-        self.nu = nu
-        self.random_seed = random_seed
-        self.device = device
-        self.settings = settings
-
     def fit(
         self,
         X: Sequence[ArrayLike],
@@ -133,6 +136,10 @@ class OCL(BaseEstimator):
         -------
         self : OCL
         """
+        if getattr(X, "ndim", None) == 2:
+            raise DataError(
+                "X must be a list with one array per participant. OCLClassifier takes stacked ones."
+            )
         given = {"y": y, "runs": runs, "times": times, "shared": shared, "voxels": voxels}
         for name, values in given.items():
             if values is not None and len(values) != len(X):
@@ -147,7 +154,7 @@ class OCL(BaseEstimator):
             labels, *rest = (None if values is None else values[index] for values in given.values())
             # No BIDS label has brackets, so the commands take nobody for a namesake.
             participant = self._participant(f"X[{index}]", space, samples, *rest)
-            training.append(Labelled(participant, _as_labels(labels, len(participant))))
+            training.append(Labelled(participant, as_labels(labels, len(participant))))
             if labels is not None:
                 self.labels_.update(zip(training[-1].labels, np.asarray(labels, dtype=object), strict=True))
         if self.common_space and len({one.participant.space for one in training}) > 1:
@@ -219,7 +226,7 @@ class OCL(BaseEstimator):
             _check_runs(
                 participant, self.model_.settings, known is not None, self.model_.geometry is not None
             )
-        return self.model_.decode(participant, None if known is None else _as_labels(known, len(participant)))
+        return self.model_.decode(participant, None if known is None else as_labels(known, len(participant)))
 
     def transform(self, X: ArrayLike, **participant: Any) -> Array:
         """Embed one participant: Z = f(X W).
@@ -289,8 +296,8 @@ class OCL(BaseEstimator):
             The share of right predictions among the samples that have a class in `y` and are not `known`.
         """
         predicted = self.decode(X, **participant).predicted
-        truth = _as_labels(y, len(predicted))
-        scored = is_class(truth) & (_as_labels(participant.get("known"), len(truth)) == UNKNOWN)
+        truth = as_labels(y, len(predicted))
+        scored = is_class(truth) & (as_labels(participant.get("known"), len(truth)) == UNKNOWN)
         if not scored.any():
             raise DataError("No sample is left to score: each one is unlabelled in y, or given in known.")
         return float((predicted == truth)[scored].mean())
@@ -354,7 +361,7 @@ class OCL(BaseEstimator):
         shared: ArrayLike | None,
         voxels: ArrayLike | None,
     ) -> Participant:
-        samples = _as_matrix(X, f"X of participant {name}")
+        samples = as_matrix(X, f"X of participant {name}")
         count, width = samples.shape
         check_size(name, count, width)
         if voxels is not None and space is None:
@@ -370,16 +377,16 @@ class OCL(BaseEstimator):
             samples[:, order],
             runs=np.zeros(count, int)
             if runs is None
-            else np.unique(_per_sample(runs, count, "runs"), return_inverse=True)[1],
+            else np.unique(per_sample(runs, count, "runs"), return_inverse=True)[1],
             usable=np.ones(count, bool),
             voxels=indices[order].astype(int),
             kind="estimates" if times is None else "volumes",
-            times=None if times is None else _per_sample(times, count, "times").astype(float),
+            times=None if times is None else per_sample(times, count, "times").astype(float),
             space=space or f"of {width} columns" if self.common_space else None,
         )
         if shared is None:
             return participant
-        responses = _as_matrix(shared, f"shared of participant {name}")
+        responses = as_matrix(shared, f"shared of participant {name}")
         if responses.shape[1] != width:
             raise DataError(
                 f"Participant {name} has {width} voxels in X, but {responses.shape[1]} in shared."
@@ -408,36 +415,3 @@ def _check_runs(
         OclWarning,
         stacklevel=3,
     )
-
-
-def _as_matrix(values: ArrayLike, name: str) -> Array:
-    matrix = np.asarray(values, dtype=np.float32)
-    if matrix.ndim != 2 or min(matrix.shape) < 2:
-        raise DataError(f"{name} must be a samples x voxels matrix, but its shape is {matrix.shape}.")
-    if not np.isfinite(matrix).all():
-        raise DataError(f"{name} has values that are not finite. Remove those voxels or samples.")
-    return matrix
-
-
-def _per_sample(values: ArrayLike, count: int, name: str, dtype: Any = None) -> Array:
-    array = np.asarray(values, dtype=dtype)
-    if array.shape != (count,):
-        raise DataError(
-            f"{name} must have one value for each of {count} samples, but its shape is {array.shape}."
-        )
-    return array
-
-
-def _as_labels(values: ArrayLike | None, count: int) -> Labels:
-    if values is None:
-        return unknown_labels(count)
-    return np.array(
-        [_as_label(value) for value in _per_sample(values, count, "The labels", object)], dtype=object
-    )
-
-
-def _as_label(value: Any) -> str:
-    """A class name. 1.0 is the class 1, as NaN for unknown turns whole numbers into floats."""
-    if value is None or str(value) in ("nan", "<NA>"):
-        return UNKNOWN
-    return str(int(value)) if isinstance(value, float | np.floating) and value.is_integer() else str(value)

@@ -1,0 +1,147 @@
+"""`ocl_cli.evaluate`: `ocl evaluate` on arrays."""
+
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from ocl_cli.arrays import as_labels, per_sample, rows_by_group
+from ocl_cli.bids.importing.sources import bids_labels
+from ocl_cli.bids.importing.writing import write_description, write_estimates
+from ocl_cli.errors import DataError, UsageError
+from ocl_cli.findings import listed
+from ocl_cli.imaging.grids import VolumeGrid
+from ocl_cli.limits import check_size
+from ocl_cli.participant import BACKGROUND, Array
+from ocl_cli.progress import Progress, silent
+from ocl_cli.settings.evaluation import EvaluationSettings
+from ocl_cli.settings.inputs import InputSettings
+from ocl_cli.settings.method import MethodSettings
+from ocl_cli.settings.running import RunSettings
+from ocl_cli.warnings import OclWarning
+from ocl_cli.workflows import evaluate as workflow
+
+_OF_INPUTS = ("conditions", "condition_map", "calibration_run")
+_REST = "(rest)"
+"""Stands for `BACKGROUND`, which a table cannot tell from a missing label."""
+
+Person = tuple[str, Array, Any, Any]
+"""A name, samples, labels, and runs or None."""
+
+
+def evaluate(
+    X: ArrayLike | Sequence[ArrayLike],
+    y: ArrayLike | Sequence[ArrayLike],
+    groups: ArrayLike | None = None,
+    runs: ArrayLike | Sequence[ArrayLike] | None = None,
+    *,
+    common_space: bool = False,
+    out_dir: str | Path | None = None,
+    progress: Progress = silent,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Score ocl and its baselines on held-out participants, with the controls and report of `ocl evaluate`.
+
+    The arrays are written as a temporary data set of response estimates, so the scores are the command's.
+
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_voxels), or a list with one for each participant
+        One estimate per trial or condition; the order of the rows means nothing. Columns that are constant
+        or NaN within one of a participant's runs are dropped for that participant.
+    y : array of shape (n_samples,), or a list of them
+        Labels, with None or NaN for unknown and "" for rest.
+    groups : array of shape (n_samples,), or None
+        Each sample's participant. With lists, it may name each entry; they are numbered from 1 otherwise.
+    runs : array of shape (n_samples,), or a list of them, or None
+        Each sample's run.
+    common_space : bool
+        Whether column j is the same voxel in everybody.
+    out_dir : str or Path, optional
+        The folder for the tables and the report. By default a new temporary one, which is not deleted.
+    progress : callable, optional
+        Called with a step's description, the units done and the units in all.
+    **settings
+        The command's flags for the method, the evaluation and running, and `conditions`, `condition_map`
+        and `calibration_run`. For example `search="off"`, `calibration_run=[1]` or `nprocs=4`.
+
+    Returns
+    -------
+    summary : dict
+        What `ocl evaluate --json` prints, with `scores`, the `verdict` and the path of the `report`.
+
+    Raises
+    ------
+    DataError
+        If the arrays do not fit together, or cannot be evaluated.
+    UsageError
+        If a setting is unknown or wrong.
+    """
+    known = {*_OF_INPUTS, *MethodSettings.types(), *EvaluationSettings.types(), *RunSettings.types()}
+    if unknown := sorted(settings.keys() - known):
+        raise UsageError(f"evaluate has no setting {listed(unknown)} for arrays. See `ocl evaluate --help`.")
+    method, evaluation = MethodSettings.from_dict(settings), EvaluationSettings.from_dict(settings)
+    running = RunSettings.from_dict(settings)
+    if runs is None and not common_space:
+        warnings.warn(
+            "runs= was not given, but without a common space only geometry across runs can name the classes. "
+            "Accuracy may fall to chance.",
+            OclWarning,
+            stacklevel=2,
+        )
+    with tempfile.TemporaryDirectory(prefix="ocl-") as folder:
+        data = Path(folder, "arrays")
+        has_rest = _write(data, _people(X, y, groups, runs), common_space)
+        inputs = InputSettings.from_dict(settings | {"ignore_conditions": (_REST,) * has_rest})
+        out = Path(out_dir or (folder if running.dry_run else tempfile.mkdtemp(prefix="ocl-evaluation-")))
+        return workflow.evaluate(data, out, inputs, method, evaluation, running, progress=progress)
+
+
+def _people(X: Any, y: Any, groups: Any, runs: Any) -> Iterator[Person]:
+    if (hasattr(X, "ndim") and X.ndim == 2) or (len(X) and np.ndim(X[0]) == 1):
+        if groups is None:
+            raise UsageError("Give groups=, each sample's participant, or a list with one array for each.")
+        samples, labels = np.asarray(X), per_sample(y, len(X), "y", object)
+        runs = None if runs is None else per_sample(runs, len(X), "runs", object)
+        people = rows_by_group(groups, len(X))
+        names = bids_labels(people, "sub", "groups")
+        for name, rows in people.items():
+            yield names[name], samples[rows], labels[rows], None if runs is None else runs[rows]
+        return
+    numbered = [f"{number + 1:02d}" for number in range(len(X))]
+    names = bids_labels(rows_by_group(numbered if groups is None else groups, len(X)), "sub", "groups")
+    runs = [None] * len(X) if runs is None else runs
+    if not len(X) == len(y) == len(runs) == len(set(names.values())):
+        raise DataError(f"X has {len(X)} participants, so y, runs and groups need one entry for each.")
+    yield from zip(names.values(), map(np.asarray, X), y, runs, strict=True)
+
+
+def _write(root: Path, people: Iterator[Person], common_space: bool) -> bool:
+    """Write the data set, and say whether any sample is rest."""
+    write_description(root, "Arrays")
+    has_rest, widths = False, set()
+    for name, samples, labels, runs in people:
+        if samples.ndim != 2 or min(samples.shape) < 2 or samples.dtype.kind not in "iuf":
+            raise DataError(
+                f"X of sub-{name} must be a samples x voxels matrix of numbers, but it is {samples.dtype} "
+                f"of shape {samples.shape}."
+            )
+        count, width = samples.shape
+        check_size(name, count, width)
+        widths.add(width)
+        if common_space and len(widths) > 1:
+            raise DataError("With common_space=True, every participant needs the same number of columns.")
+        labels = as_labels(labels, count)
+        has_rest |= bool((labels == BACKGROUND).any())
+        columns = {} if runs is None else {"run": as_labels(per_sample(runs, count, "runs", object), count)}
+        table = pd.DataFrame(columns | {"trial_type": np.where(labels == BACKGROUND, _REST, labels)})
+        entities = {"sub": name, "task": "arrays"} | ({"space": "common"} if common_space else {})
+        write_estimates(root, entities, VolumeGrid((width, 1, 1), np.eye(4)), samples, table)
+    if not widths:
+        raise DataError("X is empty. Give the samples of three or more participants.")
+    return has_rest
