@@ -3,9 +3,12 @@
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
+from ocl_cli.bids.loading.cache import kept
+from ocl_cli.evaluation.design.surrogates import RunModel
 from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, is_class
 
 
@@ -23,6 +26,8 @@ class Scorable(Labelled):
     """Changes whenever the data or the labels do."""
     without_calibration: "Scorable | None" = None
     """The participant as read for training, where a localiser or answered questions make that differ."""
+    design: tuple[RunModel, ...] = ()
+    """For BOLD, the runs from which surrogates are drawn."""
 
     @property
     def name(self) -> str:
@@ -53,6 +58,15 @@ class Scorable(Labelled):
     def in_runs(self, runs: Array) -> Array:
         """(T,) True for the samples of these runs."""
         return np.isin(self.participant.runs, runs)
+
+    def surrogate(self, seed: int, folder: Path | None = None) -> "Scorable":
+        """The participant with no class patterns. Large samples go to `folder`; a shared stimulus stays."""
+        generator = np.random.default_rng(seed_for(seed, "design", self.name))
+        samples = kept(np.vstack([run.draw(generator) for run in self.design]), folder)
+        plain = self.without_calibration and self.without_calibration.surrogate(seed, folder)
+        return replace(
+            self, participant=replace(self.participant, samples=samples), without_calibration=plain
+        )
 
     def take(self, rows: Array) -> "Scorable":
         """The same participant with only these samples."""

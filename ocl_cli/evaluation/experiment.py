@@ -16,6 +16,7 @@ from ocl_cli.evaluation.cross_validation.runner import Runner
 from ocl_cli.evaluation.cross_validation.search import search
 from ocl_cli.evaluation.cross_validation.tasks import METHODS, FoldTask
 from ocl_cli.evaluation.results import Results
+from ocl_cli.evaluation.significance import run_tests
 from ocl_cli.method import check_training
 from ocl_cli.method.preprocessing.voxels import common_space
 from ocl_cli.participant import classes_beyond
@@ -68,6 +69,8 @@ class Experiment:
         tasks = self._outer_tasks(chosen)
         finished = list(zip(tasks, runner.run(tasks, "Scoring folds and controls"), strict=True))
         reasons = self._obstacles({task.method for task in chosen}) + _failures(finished)
+        methods = list(dict.fromkeys(task.method for task in chosen))
+        tests = run_tests(methods, self.folds, self.settings, self.evaluation, runner)
         studied, study_reasons = self._run_studies(runner)
         scores, ours = tables.scores_table(finished), tables.predictions_of(finished, "ocl")
         detailed = [outcome for task, outcome in finished if task.detailed]
@@ -76,9 +79,10 @@ class Experiment:
             folds=tables.folds_table(self.folds, self.cohort),
             search=searched,
             scores=scores,
-            summary=tables.summarise(scores, ["method", "control"]),
+            summary=tables.summary_table(scores, tests),
+            tests=tests,
             comparisons=tables.comparisons_table(scores, seed),
-            controls=tables.controls_table(finished, runner.cohorts, seed),
+            controls=tables.controls_table(finished, runner.cohorts, tests, seed),
             confusions=tables.confusions_table(finished),
             reliability=tables.reliability_table(ours.values()),
             timing=tables.timing_table(finished),
@@ -90,6 +94,12 @@ class Experiment:
             models={name: outcome.model for outcome in detailed for name in outcome.predictions},
             warnings=list(dict.fromkeys(warnings)),
         )
+
+    @property
+    def controls(self) -> tuple[str, ...]:
+        """Those that were asked for, but `design` only for BOLD."""
+        is_bold = all(one.design for one in self.cohort.values())
+        return tuple(name for name in self.evaluation.controls if name != "design" or is_bold)
 
     @cached_property
     def _has_labels(self) -> bool:
@@ -109,7 +119,7 @@ class Experiment:
         siblings = [replace(task, method=method) for method in _SITE_METHODS if by_site for task in ours]
         return [
             replace(task, control=control, detailed=(task.method, control) == ("ocl", "none"))
-            for control in ("none", *self.evaluation.controls)
+            for control in ("none", *self.controls)
             for task in (*ours, *siblings, *chosen[len(ours) :])
         ]
 

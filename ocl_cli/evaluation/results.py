@@ -6,16 +6,19 @@ from typing import Any
 import pandas as pd
 
 from ocl_cli.evaluation.cross_validation.outcomes import Prediction
+from ocl_cli.evaluation.design.check import likely_cause
+from ocl_cli.evaluation.statistics import LEVEL
 
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """The tables are described in `tables` and `search`."""
+    """The tables are described in `tables`, `search`, `significance` and `design.check`."""
 
     folds: pd.DataFrame
     search: pd.DataFrame
     scores: pd.DataFrame
     summary: pd.DataFrame
+    tests: pd.DataFrame
     comparisons: pd.DataFrame
     controls: pd.DataFrame
     confusions: pd.DataFrame
@@ -29,6 +32,7 @@ class Results:
     models: dict[str, dict[str, Any]]
     """By participant: classes, geometry and history of the model that predicted them."""
     warnings: list[str]
+    design: pd.DataFrame = field(default_factory=pd.DataFrame)
     onsets: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
@@ -37,12 +41,48 @@ class Results:
         return {name: value for name, value in vars(self).items() if isinstance(value, pd.DataFrame)}
 
     @property
+    def ours(self) -> Any:
+        """The summary's row for ocl on the real data."""
+        return self.summary[(self.summary.method == "ocl") & (self.summary.control == "none")].iloc[0]
+
+    @property
+    def evidence(self) -> list[str]:
+        """The kinds by which ocl aligned any held-out participant."""
+        return sorted({str(name) for one in self.predictions.values() for name in one.details["evidence"]})
+
+    @property
+    def our_tests(self) -> dict[str, Any]:
+        """ocl's rows of `tests`, by `group` and `design`."""
+        return {str(row.test): row for row in self.tests[self.tests.method == "ocl"].itertuples()}
+
+    @property
+    def p(self) -> float | None:
+        """The larger p-value of ocl's tests. A film without labels has none."""
+        return max((row.p for row in self.our_tests.values()), default=None)
+
+    @property
+    def above_chance(self) -> bool:
+        """Whether ocl passed its tests, with no alarm about it."""
+        if self.p is None or self.p >= LEVEL or self.controls.flagged[self.controls.method == "ocl"].any():
+            return False
+        return bool(self.ours.balanced_accuracy > self.ours.balanced_chance)
+
+    @property
     def alarms(self) -> list[str]:
-        """One sentence for each control that lies above chance."""
-        data = {"noise": "on pure noise", "permuted": "with permuted labels"}
-        return [
-            f"{row.method} scores {row.balanced_accuracy:.2f} {data[str(row.control)]}, above the chance "
-            f"level of {row.expected:.2f} (corrected p = {row.p_holm:.1g}). It reads something other than "
-            "the brain's response, so do not report its score."
-            for row in self.controls[self.controls.flagged].itertuples()
-        ]
+        """A few sentences for each flagged control."""
+        return [self._alarm(row) for row in self.controls[self.controls.flagged].itertuples()]
+
+    def _alarm(self, row: Any) -> str:
+        if row.control == "design":
+            test = self.our_tests["design"]
+            return (
+                "ocl beats chance, but not surrogate data that have this study's design and no class "
+                f"patterns ({test.balanced_accuracy:.2f} against {test.expected:.2f} in the design test, "
+                f"p = {test.p:.2f}), so do not report its score as decoding. {likely_cause(self.design)}"
+            )
+        data = "on pure noise" if row.control == "noise" else "with permuted labels"
+        return (
+            f"{row.method} scores {row.balanced_accuracy:.2f} {data}, above the chance level of "
+            f"{row.expected:.2f} (corrected p = {row.p_holm:.1g}). It reads something other than the "
+            "brain's response, so do not report its score."
+        )

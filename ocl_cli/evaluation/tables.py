@@ -12,6 +12,7 @@ from ocl_cli.evaluation.cross_validation import films
 from ocl_cli.evaluation.cross_validation.folds import Fold
 from ocl_cli.evaluation.cross_validation.outcomes import Outcome, Prediction
 from ocl_cli.evaluation.cross_validation.tasks import FoldTask
+from ocl_cli.evaluation.statistics import LEVEL
 from ocl_cli.evaluation.statistics.controls import ALARM_LEVEL, above_chance
 
 Finished = Sequence[tuple[FoldTask, Outcome]]
@@ -44,7 +45,9 @@ def folds_table(folds: Sequence[Fold], cohort: Cohort) -> pd.DataFrame:
 
 def scores_table(finished: Finished) -> pd.DataFrame:
     """One row for each method, control and participant."""
-    return pd.DataFrame([row for pair in finished for row in _score_rows(*pair)], columns=_SCORES)
+    return _with_chance(
+        pd.DataFrame([row for pair in finished for row in _score_rows(*pair)], columns=_SCORES)
+    )
 
 
 def studies_table(finished: Iterable[tuple[str, str, FoldTask, Outcome]]) -> pd.DataFrame:
@@ -54,16 +57,27 @@ def studies_table(finished: Iterable[tuple[str, str, FoldTask, Outcome]]) -> pd.
         for study, level, task, outcome in finished
         for row in _score_rows(task, outcome)
     ]
-    return pd.DataFrame(rows, columns=["study", "level", *_SCORES, "correlation"])
+    return _with_chance(pd.DataFrame(rows, columns=["study", "level", *_SCORES, "correlation"]))
 
 
 def summarise(scores: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     """Means over participants, with the 95% interval of the balanced accuracy."""
     rows = []
     for keys, group in scores.groupby(by, sort=False):
-        bounds = np.clip(statistics.interval(group.balanced_accuracy.to_numpy()), 0, 1)
+        bounds = statistics.score_interval(group.balanced_accuracy.to_numpy(), group.balanced_chance.mean())
         rows.append([*keys, *group[_MEASURES].mean(), *bounds, len(group)])
     return pd.DataFrame(rows, columns=[*by, *_MEASURES, "low", "high", "participants"])
+
+
+def summary_table(scores: pd.DataFrame, tests: pd.DataFrame) -> pd.DataFrame:
+    """Means by method and control. An interval reaches down to chance unless the group test rules it out."""
+    table, doubted = (
+        summarise(scores, ["method", "control"]),
+        tests[(tests.test == "group") & (tests.p >= LEVEL)],
+    )
+    rows = (table.control == "none") & table.method.isin(doubted.method)
+    table.loc[rows, "low"] = table[["low", "balanced_chance"]].min(axis=1)
+    return table
 
 
 def comparisons_table(scores: pd.DataFrame, seed: int) -> pd.DataFrame:
@@ -81,20 +95,29 @@ def comparisons_table(scores: pd.DataFrame, seed: int) -> pd.DataFrame:
     return table.assign(**{f"{p}_holm": statistics.holm(table[p].to_numpy(float)) for p in columns[-2:]})
 
 
-def controls_table(finished: Finished, cohorts: Mapping[str, Cohort], seed: int) -> pd.DataFrame:
-    """For each method and control: the score, the null distribution's mean, and the test between them."""
+def controls_table(
+    finished: Finished, cohorts: Mapping[str, Cohort], tests: pd.DataFrame, seed: int
+) -> pd.DataFrame:
+    """For each method and control: the score, the null distribution's mean, and the test between them.
+
+    `design` may lie above chance. It is flagged only where a method beats chance, but not the surrogates.
+    """
     rows = []
     for method, control in dict.fromkeys((task.method, task.control) for task, _ in finished):
         if control != "none" and (found := predictions_of(finished, method, control)):
-            people = [cohorts[control][name] for name in found]
-            predicted = [prediction.predicted[0] for prediction in found.values()]
-            score = np.mean(
-                [statistics.balanced_accuracy(one.truth, one.predicted[0]) for one in found.values()]
-            )
-            rows.append((method, control, score, *above_chance(people, predicted, control, seed)))
-    table = pd.DataFrame(rows, columns=["method", "control", "balanced_accuracy", "expected", "p"])
-    corrected = statistics.holm(table.p.to_numpy(float))
-    return table.assign(p_holm=corrected, flagged=corrected < ALARM_LEVEL)
+            pairs = [(cohorts[control][name], one.predicted[0]) for name, one in found.items()]
+            score = np.mean([statistics.balanced_accuracy(one.truth, row) for one, row in pairs])
+            collapsed = sum(len(set(row)) == 1 < len(set(one.truth)) for one, row in pairs)
+            rows.append((method, control, score, collapsed, *above_chance(pairs, control, seed)))
+    table = pd.DataFrame(
+        rows, columns=["method", "control", "balanced_accuracy", "collapsed", "expected", "p"]
+    )
+    is_design, corrected = (table.control == "design").to_numpy(bool), np.full(len(table), np.nan)
+    corrected[~is_design] = statistics.holm(table.p.to_numpy(float)[~is_design])
+    passed = tests[tests.method == "ocl"].set_index("test").p < LEVEL
+    is_explained = bool(passed.get("group") and not passed.get("design", True))
+    flagged = (corrected < ALARM_LEVEL) | (is_design & (table.method == "ocl").to_numpy(bool) & is_explained)
+    return table.assign(p_holm=corrected, flagged=flagged)
 
 
 def confusions_table(finished: Finished) -> pd.DataFrame:
@@ -126,6 +149,14 @@ def timing_table(finished: Finished) -> pd.DataFrame:
         if task.control == "none" and outcome.predictions
     ]
     return pd.DataFrame(rows, columns=["method", "fold", "seconds"])
+
+
+def _with_chance(scores: pd.DataFrame) -> pd.DataFrame:
+    """A participant with a single class, which no method is told, gets the others' chance level, not 1."""
+    single, columns = scores.balanced_chance == 1, ["chance", "balanced_chance"]
+    if single.any() and not single.all():
+        scores.loc[single, columns] = scores.loc[~single, columns].mean().to_numpy()
+    return scores
 
 
 def _score_rows(task: FoldTask, outcome: Outcome) -> list[dict[str, Any]]:

@@ -1,6 +1,5 @@
-"""The figures' common style, and their way into the page."""
+"""The figures' common style, and their files."""
 
-import base64
 import io
 import warnings
 from collections.abc import Iterator, Sequence
@@ -60,8 +59,8 @@ def short(label: str) -> str:
     return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
 
 
-def as_uri(figure: Figure) -> str:
-    """The figure as the `src` of an image, which can neither run a script nor load a file."""
-    stream = io.BytesIO()
+def as_svg(figure: Figure) -> str:
+    """The figure's file, the same at each run."""
+    stream = io.StringIO()
     figure.savefig(stream, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(stream.getvalue()).decode()
+    return stream.getvalue()

@@ -1,6 +1,9 @@
 """The methods paragraph: what this evaluation did, with its references."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
 from ocl_cli import __version__
 from ocl_cli.bids.derivatives.folder import OCL_REFERENCE
@@ -8,7 +11,8 @@ from ocl_cli.evaluation.cross_validation.tasks import METHODS
 from ocl_cli.evaluation.experiment import Experiment
 from ocl_cli.evaluation.results import Results
 from ocl_cli.method.planning import has_linear_map
-from ocl_cli.report.verdict import joined
+from ocl_cli.method.preprocessing.voxels import common_space
+from ocl_cli.report.verdict import format_p, joined
 from ocl_cli.settings.evaluation import TrialSettings
 from ocl_cli.settings.inputs import InputSettings
 
@@ -17,6 +21,8 @@ REFERENCES = {
     "scikit-learn. Frontiers in Neuroinformatics, 8, 14.",
     "Chen et al., 2015": "Chen, P.-H., et al. (2015). A reduced-dimension fMRI shared response model. "
     "Advances in Neural Information Processing Systems, 28.",
+    "Freedman and Lane, 1983": "Freedman, D., and Lane, D. (1983). A nonstochastic interpretation of "
+    "reported significance levels. Journal of Business & Economic Statistics, 1, 292-298.",
     "Haufe et al., 2014": "Haufe, S., et al. (2014). On the interpretation of weight vectors of linear "
     "models in multivariate neuroimaging. NeuroImage, 87, 96-110.",
     "Haxby et al., 2011": "Haxby, J. V., et al. (2011). A common, high-dimensional model of the "
@@ -46,18 +52,18 @@ class Methods:
 
     @property
     def markdown(self) -> str:
-        """The content of CITATION.md. The text holds no name that a user chose."""
+        """The content of CITATION.md. Names that a user chose are in it as plain words."""
         return "\n".join(
             ["# Methods", "", self.text, "", "## References", "", *(f"- {r}" for r in self.references), ""]
         )
 
 
 def describe_methods(
-    experiment: Experiment, results: Results, inputs: InputSettings, confounds: bool
+    experiment: Experiment, results: Results, inputs: InputSettings, read: Collection[str]
 ) -> Methods:
-    """Each step that was taken adds its sentences. `confounds` tells whether a table of them was read."""
+    """Each step that was taken adds its sentences. `read` names the files that were read."""
     sentences = [
-        *_data(experiment, inputs, confounds),
+        *_data(experiment, inputs, read),
         *_method(experiment, results),
         _folds(experiment, results),
     ]
@@ -86,13 +92,15 @@ def proportions_prior(results: Results, settings: TrialSettings) -> str:
     )
 
 
-def _data(experiment: Experiment, inputs: InputSettings, confounds: bool) -> list[str]:
+def _data(experiment: Experiment, inputs: InputSettings, read: Collection[str]) -> list[str]:
     participants = [one.participant for one in experiment.cohort.values()]
     counts, kind = [len(participant.voxels) for participant in participants], participants[0].kind
     size = f"{min(counts):,}" + f" to {max(counts):,}" * (min(counts) < max(counts))
     data = "Response estimates" if kind == "estimates" else "BOLD series"
+    space = "a common space" if common_space(participants) else "their own spaces"
     sentences = [
-        f"{data} of {len(participants)} participants ({size} voxels) were analysed with ocl {__version__}."
+        f"{data} of {len(participants)} participants, in {space}, were analysed with ocl {__version__}.",
+        f"The region was {_region(inputs, read)} ({size} voxels).",
     ]
     if inputs.smooth:
         sentences.append(f"Images were smoothed with a Gaussian of {inputs.smooth:g} mm FWHM.")
@@ -101,7 +109,7 @@ def _data(experiment: Experiment, inputs: InputSettings, confounds: bool) -> lis
     if kind == "estimates":
         return sentences
     removed = ["a linear trend", *[f"drifts below {inputs.high_pass} Hz"] * bool(inputs.high_pass)]
-    if confounds and inputs.confounds != ("none",):
+    if any("confounds" in name for name in read) and inputs.confounds != ("none",):
         is_motion = inputs.confounds in ((), ("motion",))
         removed.append("six motion parameters" if is_motion else "the selected confounds")
     sentences.append(
@@ -120,9 +128,39 @@ def _data(experiment: Experiment, inputs: InputSettings, confounds: bool) -> lis
     return sentences
 
 
+def _region(inputs: InputSettings, read: Collection[str]) -> str:
+    if not inputs.mask:
+        return "the brain mask" if any("_mask." in name for name in read) else "every voxel that varied"
+    name, *labels = (
+        re.sub(r"[^\w.{}-]+", " ", str(word)) for word in (Path(inputs.mask).name, *inputs.mask_label)
+    )
+    return f"{joined(labels)} of the atlas {name}" if labels else f"the mask {name}"
+
+
+def _encoder(settings: TrialSettings, results: Results) -> str:
+    """How the encoder began and whether it was trained, from the models themselves."""
+    if settings.encoder != "ocl":
+        return (
+            "No encoder was used."
+            if settings.encoder == "none"
+            else "Smoothing in time replaced the encoder."
+        )
+    models = list(results.models.values())
+    start = (
+        "the shipped OCL_zero, pretrained on synthetic data"
+        if settings.init == "zero"
+        else "supplied weights"
+    )
+    if not all(model["pretrained"] for model in models):
+        start = "random weights"
+    tuned = sum(len(model["history"]) > 1 for model in models)
+    training = "was trained on the training participants" + " in some folds" * (tuned < len(models))
+    return f"The encoder started from {start}, and {training if tuned else 'was not trained further'}."
+
+
 def _method(experiment: Experiment, results: Results) -> list[str]:
     start = "Participants were aligned with Orthogonal Contrastive Learning (Yousefnezhad, 2025)"
-    used = sorted({str(name) for one in results.predictions.values() for name in one.details["evidence"]})
+    used = results.evidence
     if not has_linear_map(experiment.settings):
         size = "its published size" if experiment.settings.size == "paper" else "less than its published size"
         sentences = [f"{start}, with the published network at {size}."]
@@ -134,6 +172,7 @@ def _method(experiment: Experiment, results: Results) -> list[str]:
     if count := experiment.settings.keep_voxels:
         sentences.append(f"In each fold, the best {count:,} voxels were chosen on the training participants.")
     if results.predictions:
+        sentences.append(_encoder(experiment.settings, results))
         sentences.append("Classes were decoded with a nu-SVM (Schölkopf et al., 2000).")
         calibrated = any(one.known is not None for one in experiment.cohort.values())
         sentences.append(
@@ -173,12 +212,32 @@ def _checks(experiment: Experiment, results: Results) -> list[str]:
         "noise": "with the data replaced by white noise before any cleaning",
         "permuted": "with each participant's labels independently permuted within runs, by whole events",
     }
-    if used := [controls[name] for name in experiment.evaluation.controls]:
-        outcome = "At least one control lay" if results.controls.flagged.any() else "No control lay"
+    if used := [controls[name] for name in experiment.controls if name in controls]:
+        is_flagged = results.controls.flagged[results.controls.control != "design"].any()
+        outcome = "At least one control lay" if is_flagged else "No control lay"
         sentences.append(f"All methods were run again {', and '.join(used)}. {outcome} above chance.")
+    sentences += _tests(experiment, results)
     if experiment.evaluation.maps:
         sentences.append(
             "Maps show each voxel's correlation with the decoded probability of a class (after "
             "Haufe et al., 2014)."
+        )
+    return sentences
+
+
+def _tests(experiment: Experiment, results: Results) -> list[str]:
+    tests, unit = results.our_tests, "sites" if experiment.evaluation.by_site else "participants"
+    calibrated = any(one.known is not None for one in experiment.cohort.values())
+    sentences = [
+        f"To test against chance, {unit} were put in order and predicted from earlier ones only, and their "
+        f"mean score was ranked among {tests['group'].draws:,} exchanges of class names, independent for "
+        f"each participant{' and run' * calibrated} ({format_p(tests['group'].p)})."
+    ]
+    if "design" in tests:
+        sentences.append(
+            f"A cross-validated score was also ranked among those of {tests['design'].draws} refitted "
+            "surrogate studies. These kept what a response common to all classes, a start-of-run transient "
+            "and head motion explained in each run, and had its whitened residuals permuted (after "
+            f"Freedman and Lane, 1983; {format_p(tests['design'].p)})."
         )
     return sentences

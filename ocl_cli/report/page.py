@@ -1,24 +1,30 @@
 """Fill the template of `report.html`: one file that needs no network and runs no script."""
 
+import base64
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
+from matplotlib.figure import Figure
 
 from ocl_cli import __version__
 from ocl_cli.evaluation.cross_validation.tasks import METHODS
+from ocl_cli.evaluation.design.check import describe_design
 from ocl_cli.evaluation.experiment import Experiment
 from ocl_cli.evaluation.results import Results
 from ocl_cli.evaluation.statistics import calibration_error
 from ocl_cli.evaluation.tables import summarise
 from ocl_cli.report import model_figures, score_figures
-from ocl_cli.report.canvas import as_uri, styled
+from ocl_cli.report.canvas import as_svg, styled
 from ocl_cli.report.methods import Methods, proportions_prior
-from ocl_cli.report.verdict import better_shift, ours, verdict
+from ocl_cli.report.verdict import better_shift, verdict
+
+Embed = Callable[[str, Figure], str]
+"""From a figure and its name to the `src` of its image."""
 
 _STUDIES = {
     "ablations": (
@@ -58,8 +64,18 @@ def render_report(
     experiment: Experiment,
     methods: Methods,
     maps: Mapping[str, tuple[Any, Sequence[str]]],
+    save: Callable[[str, str], object],
 ) -> str:
-    """The page. `maps` holds a 4D image and its classes for each participant who is to be shown."""
+    """The page. `maps` holds a 4D image and its classes for each participant who is to be shown.
+
+    `save` is given each figure's name and SVG.
+    """
+
+    def embed(name: str, figure: Figure) -> str:
+        """As an image, a figure can neither run a script nor load a file."""
+        save(name, svg := as_svg(figure))
+        return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
+
     environment = Environment(
         loader=PackageLoader("ocl_cli.report"),
         autoescape=True,
@@ -76,13 +92,18 @@ def render_report(
             verdict=verdict(results),
             methods=methods,
             descriptions={name: method.description for name, method in METHODS.items()},
-            studies=[_study(str(name), rows) for name, rows in results.studies.groupby("study", sort=False)],
-            decoding=None if results.scores.empty else _decoding(results, experiment),
-            maps={name: as_uri(model_figures.map_figure(*shown)) for name, shown in maps.items()},
+            studies=[
+                _study(str(name), rows, embed) for name, rows in results.studies.groupby("study", sort=False)
+            ],
+            decoding=None if results.scores.empty else _decoding(results, experiment, embed),
+            maps={
+                name: embed(f"maps_sub-{name}", model_figures.map_figure(*shown))
+                for name, shown in maps.items()
+            },
         )
 
 
-def _decoding(results: Results, experiment: Experiment) -> dict[str, Any]:
+def _decoding(results: Results, experiment: Experiment, embed: Embed) -> dict[str, Any]:
     """What only an evaluation with labels has."""
     figures = {
         "scores": score_figures.scores_figure(results),
@@ -101,10 +122,9 @@ def _decoding(results: Results, experiment: Experiment) -> dict[str, Any]:
         for note in prediction.details["notes"]:
             notes.setdefault(str(note), []).append(f"sub-{name}")
     return {
-        "ours": ours(results),
-        "methods": methods,
+        "design": describe_design(results.design),
         "prior": proportions_prior(results, experiment.settings),
-        "figures": {name: figure and as_uri(figure) for name, figure in figures.items()},
+        "figures": {name: figure and embed(name, figure) for name, figure in figures.items()},
         "controls": {(row["method"], row["control"]): row for row in _rows(results.controls)},
         "participants": real.pivot(index="participant_id", columns="method", values="balanced_accuracy")[
             methods
@@ -121,14 +141,13 @@ def _decoding(results: Results, experiment: Experiment) -> dict[str, Any]:
     }
 
 
-def _study(name: str, rows: pd.DataFrame) -> dict[str, Any]:
+def _study(name: str, rows: pd.DataFrame, embed: Embed) -> dict[str, Any]:
     title, level_name, explanation = _STUDIES[name]
     keys = ["level", "method", "control"]
     table = summarise(rows, keys).merge(rows.groupby(keys, as_index=False).correlation.mean())
-    figure = (
-        None if name == "films" else as_uri(score_figures.study_figure(rows, level_name, bool(level_name)))
-    )
-    return {"title": title, "explanation": explanation, "figure": figure, "table": table}
+    figure = None if name == "films" else score_figures.study_figure(rows, level_name, bool(level_name))
+    image = figure and embed(f"study_{name}", figure)
+    return {"title": title, "explanation": explanation, "figure": image, "table": table}
 
 
 def _rows(table: pd.DataFrame) -> list[Any]:

@@ -12,7 +12,7 @@ from ocl_cli.evaluation.tables import summarise
 from ocl_cli.participant import Array
 from ocl_cli.report.canvas import ALARM, FAINT, INK, MUTED, OURS, WIDTH, colours, panels, short
 
-_CONTROL_MARKERS = {"noise": "x", "permuted": "+"}
+_CONTROL_MARKERS = {"noise": "x", "permuted": "+", "design": "1"}
 _MOST_TICKS, _MOST_NUMBERED = 25, 8
 
 

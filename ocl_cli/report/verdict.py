@@ -1,13 +1,14 @@
 """The results in a few sentences."""
 
 from collections.abc import Sequence
-from typing import Any
 
+from ocl_cli.evaluation.design.check import CUES
 from ocl_cli.evaluation.results import Results
 from ocl_cli.evaluation.statistics import LEVEL
 from ocl_cli.evaluation.tables import summarise
 
 _UNMIXED = 0.1  # How far above chance permuted labels may leave an honest method.
+_UNEVEN = 1.2  # The commonest class's share, relative to an even one.
 _ONSET_GAIN = 0.04
 _ONSET_AGREEMENT = 0.8  # The share of participants who must gain.
 
@@ -16,13 +17,8 @@ def verdict(results: Results) -> list[str]:
     """The headline first. Alarms are not among these, as they are shown apart."""
     if results.scores.empty:
         return _film(results)
-    return [_headline(results), *_comparisons(results), *_controls(results), *_caveats(results)]
-
-
-def ours(results: Results) -> Any:
-    """The summary's row for ocl on the real data."""
-    summary = results.summary
-    return summary[(summary.method == "ocl") & (summary.control == "none")].iloc[0]
+    parts = _headline, _basis, _comparisons, _controls, _caveats
+    return [sentence for part in parts for sentence in part(results)]
 
 
 def better_shift(results: Results) -> float | None:
@@ -41,57 +37,124 @@ def joined(words: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
-def _headline(results: Results) -> str:
-    row = ours(results)
-    relation = "above" if row.low > row.balanced_chance else "not shown to be above"
-    return (
-        f"ocl decodes held-out participants with a balanced accuracy of {row.balanced_accuracy:.2f} "
-        f"(95% interval {row.low:.2f} to {row.high:.2f}, {row.participants} participants), which is "
-        f"{relation} the chance level of {round(row.balanced_chance, 3)}."
-    )
+def format_p(p: float) -> str:
+    """`p < 0.001`, or `p = 0.123`."""
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+
+
+def _headline(results: Results) -> list[str]:
+    row, tests = results.ours, results.our_tests
+    level, p = f"the chance level of {round(row.balanced_chance, 3)}", format_p(results.p or 1)
+    if results.above_chance:
+        finding = f"is above {level}" + " and above what the design alone gives" * ("design" in tests)
+    elif tests["group"].p < LEVEL <= (results.p or 1):
+        finding = f"is not shown to be above what the design alone gives, though it exceeds {level}"
+    else:
+        finding = f"is not shown to be above {level}"
+    if not results.above_chance and (results.p or 1) < LEVEL:
+        p = "see the controls"
+    sentences = [
+        f"ocl decodes held-out participants with a balanced accuracy of {row.balanced_accuracy:.2f} (95% "
+        f"interval {row.low:.2f} to {row.high:.2f}, {row.participants} participants), which {finding} ({p})."
+    ]
+    if (smallest := tests["group"].smallest_p) >= LEVEL:
+        sentences.append(
+            f"The study is too small to reach p < {LEVEL}: with so few participants and classes, even "
+            f"perfect decoding would give {format_p(smallest)}."
+        )
+    elif results.above_chance and "design" in tests and tests["design"].p == tests["design"].smallest_p:
+        sentences.append(
+            f"It beat all {tests['design'].draws} surrogates of the design, so only more --surrogates could "
+            f"lower that test's p. Against exchanged class names, {format_p(tests['group'].p)}."
+        )
+    return sentences
+
+
+def _basis(results: Results) -> list[str]:
+    """What a score above chance is evidence of."""
+    if not results.above_chance:
+        return []
+    used, row = results.evidence, results.ours
+    if "labels" in used:
+        return [
+            "With calibration labels, this shows that the classes differ within each participant. It does "
+            "not show that people share their patterns."
+        ]
+    sentences, by_geometry = [], "geometry" in used
+    if shared := [f"the {name}" for name in ("common space", "shared stimulus") if name in used]:
+        sentences.append(
+            f"It rests on {joined(shared + ['class geometry'] * by_geometry)}, so it shows that people share "
+            f"class patterns{', or at least the distances between them' * by_geometry}."
+        )
+    elif by_geometry:
+        sentences.append(
+            "It rests on geometry alone, so it shows that people share the distances between classes, and "
+            "not that they share the patterns."
+        )
+    if not shared and row.chance > _UNEVEN * row.balanced_chance:
+        sentences.append("The classes' unequal frequencies may have helped to name them.")
+    return sentences
 
 
 def _comparisons(results: Results) -> list[str]:
+    """A difference counts if both corrected tests show it. A lead counts only for a score above chance."""
     table = results.comparisons
-    clear = table.p_t_holm < LEVEL
+    clear = (table.p_t_holm < LEVEL) & (table.p_permutation_holm < LEVEL)
     groups = {
-        "It is better than": table[clear & (table.difference > 0)],
+        "It is better than": table[clear & (table.difference > 0) & results.above_chance],
         "It is worse than": table[clear & (table.difference < 0)],
-        "The corrected t-test cannot tell it from": table[~clear],
+        "The corrected tests do not both tell it from": table[~clear],
     }
-    return [
+    sentences = [
         f"{start} {joined([f'{row.method} ({row.difference:+.2f})' for row in rows.itertuples()])}."
         for start, rows in groups.items()
         if len(rows)
     ]
+    if len(table) * 0.5 ** (len(results.predictions) - 1) >= LEVEL:
+        sentences.append(f"With so few participants, no corrected comparison can reach p < {LEVEL}.")
+    return sentences
 
 
 def _controls(results: Results) -> list[str]:
-    controls = results.controls
-    if controls.empty:
+    if results.controls.empty:
         return ["No control was run, so nothing shows that these scores come from the brain's response."]
+    controls, sentences = results.controls[results.controls.control != "design"], []
     if controls.flagged.any():
-        return [f"Above chance in a control: {joined(list(controls[controls.flagged].method.unique()))}."]
-    names = list(controls.control.unique())
-    return [f"No method lies above chance in the {joined(names)} control{'s' * (len(names) > 1)}."]
+        sentences.append(
+            f"Above chance in a control: {joined(list(controls[controls.flagged].method.unique()))}."
+        )
+    elif names := list(controls.control.unique()):
+        sentences.append(
+            f"No method lies above chance in the {joined(names)} control{'s' * (len(names) > 1)}."
+        )
+    sentences += [
+        f"In the {row.control!s} control ocl collapsed to a single class for {row.collapsed!s} of "
+        f"{len(results.predictions)} participants, whose scores are then at chance whatever the data."
+        for row in results.controls.itertuples()
+        if row.method == "ocl" and row.collapsed
+    ]
+    if (controls.expected > results.ours.balanced_chance + _UNMIXED).any():
+        sentences.append("Labels hardly vary within runs, so permuting them there is a weak control.")
+    return sentences
 
 
 def _caveats(results: Results) -> list[str]:
     sentences = []
-    if (results.controls.expected > ours(results).balanced_chance + _UNMIXED).any():
-        sentences.append("Labels hardly vary within runs, so permuting them there is a weak control.")
+    if "design" not in results.our_tests and results.design.confounded.any():
+        cues = [CUES[cue][0] for cue in results.design.cue[results.design.confounded]]
+        sentences.append(
+            f"The class goes with {joined(cues)}, and no design test ruled that out as the cause."
+        )
     if ambiguous := [one.details for one in results.predictions.values() if one.details["ambiguous"]]:
         can_calibrate = all(details["lacks_calibration"] for details in ambiguous)
         sentences.append(
             f"For {len(ambiguous)} of {len(results.predictions)} participants, whole classes may carry each "
             f"other's names{'; calibration labels would settle that' * can_calibrate}."
         )
-    if (shift := better_shift(results)) is not None:
+    if (shift := better_shift(results)) is not None and not results.alarms:
         sentences.append(
             f"The events fit the data better at an onset shift of {shift:g} s: check their timing."
         )
-    if len(results.comparisons) * 0.5 ** (len(results.predictions) - 1) >= LEVEL:
-        sentences.append("With so few participants, no corrected permutation test can reach p < 0.05.")
     return sentences
 
 

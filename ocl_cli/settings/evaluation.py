@@ -13,7 +13,7 @@ from ocl_cli.settings.method import MethodSettings
 _Baseline = Literal["linear", "voxels", "srm", "procrustes", "own", "self-training", "smoothing", "none"]
 
 BASELINES = get_args(_Baseline)[:-1]
-CONTROLS = ("noise", "permuted")
+CONTROLS = ("noise", "permuted", "design")
 STUDIES = ("ablations", "added-noise", "voxels", "time-points", "calibration", "films")
 
 
@@ -76,8 +76,15 @@ class EvaluationSettings(ExecutorSettings, BaselineSettings):
     )
     inner_folds: int = setting(2, "Folds of the training participants on which the grid is scored.", least=2)
     baselines: tuple[_Baseline, ...] = setting(BASELINES, "The methods that ocl is compared with.")
-    controls: tuple[Literal["noise", "permuted", "none"], ...] = setting(
-        CONTROLS, "Repeat everything on data where only chance is possible."
+    controls: tuple[Literal["noise", "permuted", "design", "none"], ...] = setting(
+        CONTROLS, "Repeat everything on data without class patterns. design is for BOLD."
+    )
+    surrogates: int = setting(
+        24,
+        "The most surrogate studies in the design test; p is at least 1 / (N + 1).",
+        least=20,
+        most=9999,
+        metavar="N",
     )
     studies: tuple[
         Literal["ablations", "added-noise", "voxels", "time-points", "calibration", "films", "all", "none"],

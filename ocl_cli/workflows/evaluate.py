@@ -13,9 +13,10 @@ from ocl_cli.bids.derivatives import Derivatives
 from ocl_cli.evaluation.cross_validation.folds import Fold, outer_folds, participant_splits
 from ocl_cli.evaluation.cross_validation.grids import grid_for, points
 from ocl_cli.evaluation.cross_validation.runner import Runner
+from ocl_cli.evaluation.design.check import check_design, describe_design
 from ocl_cli.evaluation.experiment import Experiment
 from ocl_cli.evaluation.results import Results
-from ocl_cli.executors import make_executor
+from ocl_cli.executors import LocalExecutor, make_executor
 from ocl_cli.locks import locked
 from ocl_cli.method import resolve_device
 from ocl_cli.progress import Progress, silent
@@ -24,10 +25,10 @@ from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
+from ocl_cli.workflows.support.checks import labelled_names
 from ocl_cli.workflows.support.evaluate_inputs import check_onsets, read_cohort
 from ocl_cli.workflows.support.evaluate_outputs import remove_outputs, write_outputs
 from ocl_cli.workflows.support.identity import check_start, twin_warnings
-from ocl_cli.workflows.support.models import labelled_names
 from ocl_cli.workflows.support.outputs import open_outputs
 from ocl_cli.workflows.support.plan import plan
 from ocl_cli.workflows.support.provenance import recorded_settings
@@ -56,9 +57,10 @@ def evaluate(
     """Score ocl and its baselines on held-out participants, and write the tables, maps and report.
 
     Each fold chooses its settings on inner folds of its training participants, fits every method on them,
-    and predicts the held-out ones. All of it is repeated on noise and on permuted labels. The measure is
-    the balanced accuracy, the mean over classes of the share predicted rightly, and the participant is the
-    unit of every interval and test. Finished fits are kept, so running it again resumes.
+    and predicts the held-out ones. All of it is repeated on noise, on permuted labels and, for BOLD, on
+    surrogates of the design. The measure is the balanced accuracy, the mean over classes of the share
+    predicted rightly. It is tested against exchanged class names and against the surrogates.
+    Finished fits are kept, so running it again resumes.
 
     Parameters
     ----------
@@ -80,8 +82,9 @@ def evaluate(
     Returns
     -------
     dict
-        `scores` (a row per method and control), `unavailable`, `verdict`, `alarms`, `warnings` and the path
-        of the `report`. A dry run gives the plan, with its `folds` and `fits`.
+        `scores` (a row per method and control), `unavailable`, the check of the `design`, `verdict`,
+        `above_chance` and `p` for ocl, `alarms`, `warnings` and the path of the `report`. A dry run gives
+        the plan, with its `folds`, `fits` and `design`.
     """
     scratch = out_dir.absolute() / f".evaluating{running.name or ''}"
     device = resolve_device(running.device) if evaluation.executor == "local" else _remote(running.device)
@@ -96,14 +99,26 @@ def evaluate(
     out.check("evaluate", recorded, running.overwrite)
     check_start(method, study, names)
     folds = outer_folds({name: study.describe(name).site for name in names}, evaluation, method.random_seed)
-    fits = _count_fits(folds, settings, evaluation)
+    has_labels = bool(study.describe(names[0]).classes)
+    has_design = (
+        "design" in evaluation.controls and has_labels and study.describe(names[0]).kind != "estimates"
+    )
+    fits = _count_fits(folds, settings, evaluation, has_design)
+    design = check_design((name, study.inventory(name).runs) for name in names)
+    for sentence in (notes := describe_design(design)):
+        logger.info("Design: %s", sentence)
     if running.dry_run:
-        return plan(study, names, method) | {"folds": len(folds), "fits": fits}
+        workers = executor.processes if isinstance(executor, LocalExecutor) else 1
+        return plan(study, names, method, workers=workers) | {
+            "folds": len(folds),
+            "fits": fits,
+            "design": notes,
+        }
 
     with _emptied(scratch):
         out = open_outputs(study, out_dir, running)  # Another job may have written while this one waited.
         out.check("evaluate", recorded, running.overwrite)
-        recordings, cohort = read_cohort(study, names, progress)
+        recordings, cohort = read_cohort(study, names, progress, volumes=scratch if has_design else None)
         experiment = Experiment(cohort, folds, settings, evaluation)
         warnings, seed = twin_warnings(study, names) + experiment.check(), method.random_seed
         noise = read_cohort(study, names, progress, seed)[1] if "noise" in evaluation.controls else {}
@@ -113,7 +128,7 @@ def evaluate(
             results = experiment.run(runner)
             if evaluation.onset_check:
                 results = replace(results, onsets=check_onsets(study, cohort, runner))
-        results = replace(results, warnings=warnings + results.warnings)
+        results = replace(results, design=design, warnings=warnings + results.warnings)
         for warning in results.warnings:
             logger.warning(warning)
         progress("Writing the report", 0, 1)
@@ -137,11 +152,14 @@ def _cohort_names(study: Study) -> tuple[str, ...]:
     return names
 
 
-def _count_fits(folds: Sequence[Fold], settings: TrialSettings, evaluation: EvaluationSettings) -> int:
-    """How often ocl is fitted for the search, the scores and the controls."""
+def _count_fits(
+    folds: Sequence[Fold], settings: TrialSettings, evaluation: EvaluationSettings, has_design: bool
+) -> int:
+    """How often ocl is fitted for the search, the scores and the controls, without the two tests."""
     grid = grid_for("ocl", settings, evaluation)
     inner = {one.training for fold in folds for one in participant_splits(fold, evaluation.inner_folds)}
-    fits = len(inner) * len(grid) * (len(points(grid)) > 1) + len(folds) * (1 + len(evaluation.controls))
+    versions = 1 + len(set(evaluation.controls) - {"design"}) + has_design
+    fits = len(inner) * len(grid) * (len(points(grid)) > 1) + len(folds) * versions
     if fits > _MANY_FITS:
         unused = {
             "--search-limit": len(grid) > 1 and not evaluation.search_limit,
@@ -189,7 +207,10 @@ def _summary(results: Results, out: Derivatives) -> dict[str, Any]:
     return {
         "scores": [row | {"flagged": (row["method"], row["control"]) in flagged} for row in rows],
         "unavailable": {name: str(reason).replace("\n", " ") for name, reason in reasons.items()},
+        "design": describe_design(results.design),
         "verdict": verdict(results),
+        "above_chance": results.above_chance,
+        "p": results.p,
         "alarms": results.alarms,
         "warnings": results.alarms + results.warnings,
         "report": str(out.report),

@@ -4,10 +4,15 @@ import numpy as np
 import pytest
 
 from ocl_cli.evaluation.baselines.voxels import Voxels
-from ocl_cli.evaluation.statistics.controls import ALARM_LEVEL, above_chance, permuted
+from ocl_cli.evaluation.statistics import controls
+from ocl_cli.evaluation.statistics.controls import ALARM_LEVEL, permuted
 from ocl_cli.participant import BACKGROUND, UNKNOWN
 from ocl_cli.settings.evaluation import TrialSettings
 from tests.evaluation.helpers import scorable
+
+
+def above_chance(people, predictions, control, seed):
+    return controls.above_chance(list(zip(people, predictions, strict=True)), control, seed)
 
 
 def blocks(name="01", runs=3, length=6):

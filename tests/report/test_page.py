@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -56,10 +55,11 @@ def evaluated(simulated, tmp_path_factory):
 def test_alarms_come_first_then_the_verdict_and_every_part_follows(evaluated):
     text = Page(evaluated[1] / "report.html").text
     parts = [
-        "A control is above chance",
+        "A control raised an alarm",
         "Verdict",
         "served as a prior for ocl and smoothing.",
         "Could not run",
+        "What the design alone tells",
         "Ambiguous labelling",
         "confidence can be",
     ]
@@ -75,6 +75,24 @@ def test_the_report_needs_nothing_else(evaluated):
     assert all(link.startswith(("data:", "#")) for link in page.links)
 
 
+def test_every_figure_is_also_a_file(evaluated):
+    files = sorted((evaluated[1] / "group" / "figures").glob("*.svg"))
+    shown = [link.split(",")[1] for link in Page(evaluated[1] / "report.html").links if "," in link]
+    assert sorted(path.read_bytes() for path in files) == sorted(map(base64.b64decode, shown))
+
+
+def test_the_methods_name_the_region_the_evidence_the_prior_and_the_start(evaluated):
+    text = (evaluated[1] / "logs" / "CITATION.md").read_text(encoding="utf-8")
+    for phrase in (
+        "region was the brain mask",
+        "common space",
+        "as a prior",
+        "OCL_zero",
+        "not trained further",
+    ):
+        assert phrase in text
+
+
 def test_users_names_stay_text(evaluated):
     page = Page(evaluated[1] / "report.html")
     assert "script" not in page.tags and "Evaluation of <b>Faces</b>" in page.text
@@ -86,7 +104,7 @@ def test_users_names_stay_text(evaluated):
 
 def test_the_onset_check_finds_the_offset_but_changes_no_score(evaluated):
     out = evaluated[1]
-    assert re.search(r"better at an onset shift of 0 s", Page(out / "report.html").text)
+    assert "peaks at a shift of 0 s" in Page(out / "report.html").text
     assert json.loads((out / "group" / "scores.json").read_text())["Settings"]["onset_shift"] == 5
 
 
@@ -135,6 +153,7 @@ def test_the_published_method_on_surfaces_gets_a_report_and_a_map_for_each_hemis
     )
     summary = succeed("evaluate", tree.root, tmp_path / "out", "group", *flags, "--nprocs", 1)
     assert any("row numbers" in warning for warning in summary["warnings"])
+    assert "started from random weights" in (tmp_path / "out" / "logs" / "CITATION.md").read_text("utf-8")
     assert "No control was run" in Page(tmp_path / "out" / "report.html").text
     maps = [
         nib.load(path).agg_data() for path in (tmp_path / "out" / "sub-1" / "func").glob("*_statmap.func.gii")

@@ -1,28 +1,43 @@
+from dataclasses import fields
 from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
+from ocl_cli.evaluation.results import Results
 from ocl_cli.report.verdict import better_shift, verdict
 
 
-def results(low=0.5, expected=0.25, p=0.01, **details):
-    ours = {"method": "ocl", "control": "none", "balanced_accuracy": 0.6, "low": low, "high": 0.7}
-    summary = pd.DataFrame([ours | {"balanced_chance": 0.25, "participants": 12}])
-    return SimpleNamespace(
-        scores=summary,
-        summary=summary,
-        comparisons=pd.DataFrame({"method": ["srm", "own"], "difference": [0.1, -0.2], "p_t_holm": [p, p]}),
-        controls=pd.DataFrame({"control": ["permuted"], "expected": [expected], "flagged": [False]}),
-        predictions={
-            str(name): SimpleNamespace(details={"ambiguous": False} | details) for name in range(12)
-        },
-        onsets=pd.DataFrame(),
-    )
+def results(group=0.001, design=None, smallest=0.001, p_t=0.01, p_flips=0.01, control=(), **details):
+    ours = {"method": "ocl", "control": "none", "balanced_accuracy": 0.6, "low": 0.5, "high": 0.7}
+    summary = pd.DataFrame([ours | {"chance": 0.25, "balanced_chance": 0.25, "participants": 12}])
+    tests = pd.DataFrame({"test": ["group", "design"], "p": [group, design], "smallest_p": [smallest, 0.04]})
+    permuted = {"method": "ocl", "control": "permuted", "expected": 0.25, "collapsed": 0, "flagged": False}
+    details = {"ambiguous": False, "evidence": ["geometry"]} | details
+    given = {
+        "scores": summary,
+        "summary": summary,
+        "tests": tests.dropna().assign(method="ocl", draws=24),
+        "design": pd.DataFrame({"cue": ["motion"], "confounded": [details.pop("confounded", False)]}),
+        "comparisons": pd.DataFrame(
+            {
+                "method": ["srm", "own"],
+                "difference": [0.1, -0.2],
+                "p_t_holm": p_t,
+                "p_permutation_holm": p_flips,
+            }
+        ),
+        "controls": pd.DataFrame([permuted | dict(control)]),
+        "predictions": {str(name): SimpleNamespace(details=details) for name in range(12)},
+    }
+    return Results(**{field.name: pd.DataFrame() for field in fields(Results)} | given)
 
 
-def test_wins_and_losses_are_both_stated():
-    assert verdict(results())[1:] == [
+def test_the_evidence_wins_and_losses_are_all_stated():
+    headline, basis, *rest = verdict(results())
+    assert headline.endswith("which is above the chance level of 0.25 (p = 0.001).")
+    assert "share the distances between classes, and not that they share the patterns" in basis
+    assert rest == [
         "It is better than srm (+0.10).",
         "It is worse than own (-0.20).",
         "No method lies above chance in the permuted control.",
@@ -30,11 +45,37 @@ def test_wins_and_losses_are_both_stated():
 
 
 @pytest.mark.parametrize(
+    ("changes", "p", "above"),
+    [
+        ({"design": 0.04}, 0.04, True),
+        ({"design": 0.08}, 0.08, False),
+        ({"group": 0.05, "design": 0.04}, 0.05, False),
+        ({"control": {"flagged": True}}, 0.001, False),
+        ({"control": {"flagged": True, "method": "srm"}}, 0.001, True),
+    ],
+)
+def test_the_verdict_follows_the_larger_p_and_the_alarms_about_ocl(changes, p, above):
+    found = results(**changes)
+    text = " ".join(verdict(found))
+    assert (found.p, found.above_chance) == (p, above)
+    assert (
+        ("which is above" in text)
+        == ("better than" in text)
+        == ("not shown to be above" not in text)
+        == above
+    )
+
+
+@pytest.mark.parametrize(
     ("changes", "phrase"),
     [
-        ({"low": 0.2}, "not shown to be above"),
-        ({"p": 0.2}, "cannot tell"),
-        ({"expected": 0.5}, "weak control"),
+        ({"group": 0.125, "smallest": 0.125}, "too small to reach p < 0.05"),
+        ({"p_t": 0.2}, "do not both tell it from srm"),
+        ({"p_flips": 0.2}, "do not both tell it from srm"),
+        ({"control": {"expected": 0.5}}, "weak control"),
+        ({"control": {"collapsed": 9}}, "collapsed to a single class for 9 of 12"),
+        ({"evidence": ["labels", "geometry"]}, "not show that people share their patterns"),
+        ({"confounded": True}, "head motion, and no design test"),
     ],
 )
 def test_weak_evidence_is_called_weak(changes, phrase):

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.confounded import Confounded
 from ocl_cli.evaluation.baselines.voxels import Voxels
 from ocl_cli.evaluation.cross_validation import runner, tasks
 from ocl_cli.workflows import evaluate
@@ -43,11 +44,14 @@ def numbers(out):
 
 @pytest.fixture
 def tasks_run(monkeypatch):
-    """Every task that is computed in this process."""
+    """Every task that is computed in this process, but for the group test's."""
     computed = []
-    monkeypatch.setattr(
-        runner, "run_task", lambda *given: computed.append(given[0]) or tasks.run_task(*given)
-    )
+
+    def counting(task, *given):
+        computed.extend([task] * (not task.fold.name.startswith("after")))
+        return tasks.run_task(task, *given)
+
+    monkeypatch.setattr(runner, "run_task", counting)
     return computed
 
 
@@ -74,7 +78,7 @@ def test_three_participants_get_search_baselines_controls_and_statistics(simulat
     assert len(rows) == len(rows.drop_duplicates(["method", "control", "participant_id"])) == 7 * 3 * 3
     assert set(rows.n_samples) == {4 * 6}
     assert list(summary["unavailable"]) == ["smoothing"] and summary["alarms"] == []
-    assert scores(tmp_path).accuracy.mean() > 0.8
+    assert scores(tmp_path).accuracy.mean() > 0.8 and summary["above_chance"] and summary["p"] < 0.001
     assert rows[rows.control != "none"].accuracy.mean() == pytest.approx(1 / 3, abs=0.06)
     searched = table(tmp_path / "group" / "search.tsv")
     assert set(searched.groupby(["method", "fold"]).chosen.sum()) == {1}
@@ -112,6 +116,38 @@ def test_a_method_that_reads_row_numbers_is_flagged(simulated, tmp_path, monkeyp
     assert finished.code == 0 and "ALARM: voxels scores 1.00 on pure noise" in finished.err
     controls = table(tmp_path / "group" / "controls.tsv")
     assert controls[controls.flagged][["method", "control"]].to_numpy().tolist() == [["voxels", "noise"]]
+
+
+def test_a_score_that_the_design_explains_raises_an_alarm_with_its_cause(tmp_path):
+    study = Confounded("moving-head", 2, participants=5).write(tmp_path / "study")
+    words = command(study, tmp_path / "out", samples="events", controls="design")
+    assert "told from head motion alone" in succeed(*words, "--dry-run")["design"][0]
+    summary = succeed(*words)
+    (alarm,) = summary["alarms"]
+    assert "head motion" in alarm and "--censor-fd" in alarm
+    assert summary["above_chance"] is False and summary["p"] >= 0.05
+    assert set(table(tmp_path / "out" / "group" / "scores.tsv").control) == {"none", "design"}
+
+
+def test_class_patterns_in_a_confounded_design_are_above_chance_with_a_note(tmp_path):
+    study = Confounded("unequal-durations", 1, patterns=0.3, participants=4).write(tmp_path / "study")
+    summary = succeed(*command(study, tmp_path / "out", samples="events", controls="design", surrogates=20))
+    assert "duration alone" in summary["design"][0] and summary["alarms"] == []
+    assert summary["above_chance"] is True and summary["p"] == pytest.approx(1 / 21)
+
+
+def test_a_study_that_is_too_small_says_so_and_its_interval_covers_chance(tmp_path):
+    study = Confounded("private-patterns", 0, patterns=1, participants=4).write(tmp_path / "study")
+    summary = succeed(*command(study, tmp_path / "out"))
+    assert (summary["scores"][0]["balanced_accuracy"], summary["scores"][0]["low"]) == (1, 0.5)
+    assert not summary["above_chance"] and "too small" in summary["verdict"][1]
+
+
+def test_a_participant_with_one_class_does_not_move_the_chance_level(estimates_study, tmp_path):
+    study = copy_study(estimates_study, tmp_path / "study")
+    change_labels(study, "02", lambda labels: np.where(labels == "class01", labels, "n/a"))
+    assert succeed(*command(study, tmp_path / "out"))["scores"][0]["chance"] == pytest.approx(1 / 3)
+    assert list(scores(tmp_path / "out").balanced_chance) == pytest.approx([1 / 3] * 4)
 
 
 def test_an_interrupted_evaluation_resumes_and_mends_damaged_folds(

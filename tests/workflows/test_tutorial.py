@@ -25,8 +25,8 @@ def test_the_tutorial(tmp_path):
     assert "ALARM" not in finished.stderr and (tmp_path / "out/report-calibrated.html").is_file()
 
     sentence = re.search(r"With one labelled calibration run.*", finished.stdout)[0]
-    score, low, high, chance, _, noise = map(float, re.findall(r"\d\.\d\d", sentence))
-    assert "(n = 6)" in sentence and max(chance, noise) < low <= score <= high
+    score, low, high, chance, p, _, noise = map(float, re.findall(r"\d\.\d\d", sentence))
+    assert "(n = 6)" in sentence and max(chance, noise) < low <= score <= high and p < 0.05
     scores = table(tmp_path / "out/group/classification.tsv")
     assert all("geometry" in evidence for evidence in scores["evidence"]) and "ambiguous" in scores
     methods = set(table(tmp_path / "out/group/desc-oclcalibrated_summary.tsv")["method"])

@@ -69,6 +69,21 @@ def participant_splits(fold: Fold, count: int) -> list[Fold]:
     return [_without(f"{fold.name} inner {i + 1}", names, names[i::count]) for i in range(count)]
 
 
+def progressive_folds(outer: Sequence[Fold], cohort: Cohort, by_site: bool) -> list[Fold]:
+    """Folds that train on earlier participants, or sites, and test the next. No two test each other.
+
+    The training set grows by half from one fold to the next. Those with the most classes come first.
+    """
+    names = sorted(cohort, key=lambda name: -len(set(cohort[name].labels[cohort[name].has_class])))
+    groups = [fold.test for fold in reversed(outer)] if by_site else [(name,) for name in names]
+    folds, start = [], 1
+    while start < len(groups):
+        end = start + max(start // 2, 1)
+        folds.append(Fold(f"after {start}", sum(groups[:start], ()), sum(groups[start:end], ())))
+        start = end
+    return folds
+
+
 def _participant_folds(names: list[str], settings: EvaluationSettings, seed: int) -> list[Fold]:
     if settings.folds is None:
         return [_without(f"sub-{name}", names, [name]) for name in names]

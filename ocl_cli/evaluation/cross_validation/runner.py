@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import pickle
+import shutil
 import sys
 import time
 import uuid
@@ -17,7 +18,7 @@ from typing import TypeVar
 from ocl_cli import __version__
 from ocl_cli.atomic import atomic_folder, atomic_path, to_json
 from ocl_cli.errors import DataError, OclError, UsageError
-from ocl_cli.evaluation.cohort import Cohort
+from ocl_cli.evaluation.cohort import Cohort, seed_for
 from ocl_cli.evaluation.cross_validation.outcomes import Outcome, load_outcome, save_outcome
 from ocl_cli.evaluation.cross_validation.tasks import FoldTask, run_task
 from ocl_cli.evaluation.methods import Ocl
@@ -29,6 +30,11 @@ from ocl_cli.progress import Progress
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+Pending = tuple[Path, FoldTask, Mapping[Path, FoldTask]]
+"""Where an outcome goes, its task, and the tasks of its sites' models by folder."""
+
+_PROCESS = uuid.uuid4().hex
 
 
 class Runner:
@@ -48,6 +54,8 @@ class Runner:
         """Outcomes stay in `kept`. Workers read the data from `scratch`, which the caller deletes."""
         shuffled = {name: permuted(one, seed) for name, one in real.items()}
         self.cohorts: dict[str, Cohort] = {"none": real, "noise": noise, "permuted": shuffled}
+        if all(one.design for one in real.values()):
+            self.cohorts["design"] = real  # Its labels and shapes. Workers draw the samples.
         self._executor, self._progress = executor, progress
         self._worker = _Worker(scratch / f"{uuid.uuid4().hex}.pickle", device)
         self._kept = kept
@@ -68,9 +76,10 @@ class Runner:
         }
         models = {folder: site for parts in sites.values() for folder, site in parts.items()}
         self.compute([partial(self._worker.fit_site, *item) for item in models.items()], "Fitting sites")
-        self.compute(
-            [partial(self._worker.run, path, pending[path], sites[path]) for path in pending], description
-        )
+        jobs: dict[int | Path, list[Pending]] = {}
+        for path, task in pending.items():  # One job takes all folds of a surrogate, and draws it once.
+            jobs.setdefault(task.draw or path, []).append((path, task, sites[path]))
+        self.compute([partial(self._worker.run, job) for job in jobs.values()], description)
         outcomes |= {path: load_outcome(path) for path in pending}
         return [_checked(outcomes[path], path) for path in paths]
 
@@ -87,6 +96,7 @@ class Runner:
     def close(self) -> None:
         """Let go of the data that jobs in this process have read."""
         _read_cohorts.cache_clear()
+        _surrogates.cache_clear()
 
     def _path(self, task: FoldTask, extension: str) -> Path:
         """Named by everything that the outcome depends on, so that a stale one is never found."""
@@ -111,8 +121,17 @@ class _Worker:
         with caught_warnings(), suppress(DataError, UsageError):
             self._site_model(folder, task)
 
-    def run(self, path: Path, task: FoldTask, sites: Mapping[Path, FoldTask]) -> None:
-        cohort, start = _read_cohorts(self.data)[task.control], time.perf_counter()
+    def run(self, job: Sequence[Pending]) -> None:
+        for pending in job:
+            self._run(*pending)
+
+    def _cohort(self, task: FoldTask) -> Cohort:
+        if task.control == "design":
+            return _surrogates(self.data, seed_for(task.settings.random_seed, str(task.draw)))
+        return _read_cohorts(self.data)[task.control]
+
+    def _run(self, path: Path, task: FoldTask, sites: Mapping[Path, FoldTask]) -> None:
+        cohort, start = self._cohort(task), time.perf_counter()
         with caught_warnings() as warnings:
             try:
                 outcome = run_task(
@@ -127,7 +146,7 @@ class _Worker:
         with suppress(OclError):
             if (model := load_model(folder, self.device)).provenance == {"task": folder.name}:
                 return model
-        training, _ = task.split(_read_cohorts(self.data)[task.control])
+        training, _ = task.split(self._cohort(task))
         model = Ocl(training, task.settings, device=self.device).model
         with atomic_folder(folder) as temporary:
             save_model(model, temporary, {"task": folder.name})
@@ -154,6 +173,14 @@ def _read_cohorts(path: Path) -> dict[str, Cohort]:
     """Read once in each process, so that all its tasks share each participant's factorisation."""
     with path.open("rb") as stream:
         return pickle.load(stream)  # Written by this very evaluation, under a random name.
+
+
+@lru_cache(maxsize=1)
+def _surrogates(path: Path, seed: int) -> Cohort:
+    """A process holds one surrogate study at a time, in memory and on disk."""
+    folder = path.with_name(f"surrogates-{_PROCESS}")
+    shutil.rmtree(folder, ignore_errors=True)
+    return {name: one.surrogate(seed, folder) for name, one in _read_cohorts(path)["design"].items()}
 
 
 def _start(init: str) -> list[tuple[str, int, int]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,8 @@ class FoldTask:
     """Changes to the classifier's settings; each gives one row of predictions."""
     detailed: bool = False
     """Whether to keep what the report shows of ocl besides scores."""
+    draw: int = 0
+    """Which of the `design` control's surrogates it is run on."""
 
     @property
     def is_film(self) -> bool:
@@ -84,7 +87,12 @@ def run_task(task: FoldTask, cohort: Cohort, device: str, sites: Sequence[Model]
         method.model = merge(sites)
     if isinstance(method, Ocl) and task.detailed:
         model = method.model
-        described = {"classes": model.classes, "geometry": model.geometry, "history": model.history}
+        described: dict[str, Any] = {
+            "classes": model.classes,
+            "geometry": model.geometry,
+            "history": model.history,
+        }
+        described["pretrained"] = model.encoder.pretrained
         return Outcome({one.name: _detailed(model, one) for one in test}, model=described)
     predictions = {}
     for one in test:

@@ -1,6 +1,6 @@
 """Scores, intervals and tests. The participant is the unit of every interval and comparison."""
 
-from ocl_cli.evaluation.statistics.inference import LEVEL, holm, interval, paired_tests
+from ocl_cli.evaluation.statistics.inference import LEVEL, holm, interval, paired_tests, score_interval
 from ocl_cli.evaluation.statistics.scores import balanced_accuracy, calibration_error, reliability, score
 
 __all__ = [
@@ -12,4 +12,5 @@ __all__ = [
     "paired_tests",
     "reliability",
     "score",
+    "score_interval",
 ]

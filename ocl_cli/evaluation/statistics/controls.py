@@ -12,6 +12,7 @@ from scipy import stats
 
 from ocl_cli.bids.metadata.labels import stretches
 from ocl_cli.evaluation.cohort import Scorable, seed_for
+from ocl_cli.evaluation.statistics.inference import DEPENDENCE
 from ocl_cli.evaluation.statistics.scores import balanced_accuracy
 from ocl_cli.participant import Array, is_class
 
@@ -19,9 +20,6 @@ ALARM_LEVEL = 0.01
 """The rate of false alarms over all methods and controls together."""
 
 _PERMUTATIONS = 1000
-# In cross-validation a chance likeness of two participants (or runs) counts once with each as the test,
-# which up to doubles the variance of the mean score.
-_DEPENDENCE = 2.0
 
 
 def permuted(one: Scorable, seed: int) -> Scorable:
@@ -45,23 +43,20 @@ def permuted(one: Scorable, seed: int) -> Scorable:
     return replace(one, labels=labels, known=known, without_calibration=plain)
 
 
-def above_chance(
-    people: Sequence[Scorable], predictions: Sequence[Array], control: str, seed: int
-) -> tuple[float, float]:
+def above_chance(pairs: Sequence[tuple[Scorable, Array]], control: str, seed: int) -> tuple[float, float]:
     """These predictions' mean balanced accuracy under permuted labels, and the p-value of the actual one.
 
-    `predictions` are those of the scored samples. The p-value comes from the first three moments of the
-    null distribution, since the corrected level lies beyond what counting permutations could resolve.
+    `pairs` hold the predictions of the scored samples. The p-value comes from the first three moments of
+    the null distribution, since the corrected level lies beyond what counting permutations could resolve.
     """
     generator = np.random.default_rng(seed)
-    pairs = list(zip(people, predictions, strict=True))
     null = np.array([_null_scores(one, predicted, control, generator) for one, predicted in pairs])
     observed = sum(balanced_accuracy(one.truth, predicted) for one, predicted in pairs)
     expected, variance = null.mean(axis=1).sum(), null.var(axis=1).sum()
     if variance < 1e-12:
         return expected / len(pairs), 1.0
     skew = ((null - null.mean(axis=1, keepdims=True)) ** 3).mean(axis=1).sum() / variance**1.5
-    z = (observed - expected) / np.sqrt(_DEPENDENCE * variance)
+    z = (observed - expected) / np.sqrt(DEPENDENCE * variance)
     return expected / len(pairs), float(stats.pearson3.sf(z, max(skew, 0)))
 
 

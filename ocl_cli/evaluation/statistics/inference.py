@@ -6,6 +6,10 @@ from scipy import stats
 from ocl_cli.participant import Array
 
 LEVEL = 0.05
+DEPENDENCE = 2.0
+"""In cross-validation a chance likeness of two participants (or runs) counts once with each as the test,
+which up to doubles the variance of the mean score."""
+
 _SIGN_FLIPS = 2**14  # Enough to enumerate them all for up to 14 participants.
 
 
@@ -15,6 +19,21 @@ def interval(values: Array, level: float = LEVEL) -> tuple[float, float]:
         return -np.inf, np.inf
     half = stats.t.ppf(1 - level / 2, len(values) - 1) * np.std(values, ddof=1) / np.sqrt(len(values))
     return float(np.mean(values) - half), float(np.mean(values) + half)
+
+
+def score_interval(scores: Array, chance: float) -> tuple[float, float]:
+    """The 95% interval of a cross-validated mean score: Student's, but wider in three ways.
+
+    The variance allows for folds that share training data. The standard error is at least what one
+    participant at chance would give, since a small study can miss those whose classes come out exchanged.
+    And the interval never lies wholly below chance, where only bad luck in naming puts a score.
+    """
+    count, mean = len(scores), float(np.mean(scores))
+    if count < 2:
+        return 0.0, 1.0
+    error = max(np.sqrt(DEPENDENCE * np.var(scores, ddof=1) / count), abs(mean - chance) / count)
+    half = float(stats.t.ppf(1 - LEVEL / 2, count - 1) * error)
+    return max(mean - half, 0.0), min(max(mean + half, chance), 1.0)
 
 
 def paired_tests(differences: Array, seed: int) -> dict[str, float]:

@@ -1,27 +1,42 @@
 """What `ocl evaluate` reads: the real data, the noise control, and the data under other onset shifts."""
 
+import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from ocl_cli.atomic import atomic_path
 from ocl_cli.bids import Recording, Study
+from ocl_cli.bids.loading.runs import Run
 from ocl_cli.errors import DataError
 from ocl_cli.evaluation.analyses.onsets import ONSET_OFFSETS, onset_decoder, onset_scores
 from ocl_cli.evaluation.cohort import Cohort, Scorable
 from ocl_cli.evaluation.cross_validation.runner import Runner, caught_warnings
+from ocl_cli.evaluation.design.surrogates import model_run
+from ocl_cli.participant import Array, StoredMatrix
 from ocl_cli.progress import Progress
+from ocl_cli.signal.cleaning import Cleaner
 from ocl_cli.workflows.support.provenance import training_inputs
 
 _MOST_FOR_ONSETS = 6
 
 
 def read_cohort(
-    study: Study, names: Sequence[str], progress: Progress, noise_seed: int | None = None
+    study: Study,
+    names: Sequence[str],
+    progress: Progress,
+    noise_seed: int | None = None,
+    volumes: Path | None = None,
 ) -> tuple[dict[str, Recording], Cohort]:
-    """The participants' recordings and their cohort. With a seed, noise takes the place of every volume."""
+    """The participants' recordings and their cohort. With a seed, noise takes the place of every volume.
+
+    With a folder for their cleaned `volumes`, participants with BOLD can give surrogates.
+    """
     description = "Reading participants" if noise_seed is None else "Reading the noise control"
     # As in `classify`, a localiser or answered questions serve only the participant who is held out.
     differs = study.inputs.calibration_task or study.inputs.calibration_labels
@@ -29,18 +44,29 @@ def read_cohort(
     recordings, cohort = {}, {}
     for done, name in enumerate(names):
         progress(description, done, len(names))
-        recordings[name] = study.load(name, noise_seed)
-        cohort[name] = replace(
-            as_scorable(recordings[name]),
-            fingerprint=study.fingerprint(name),
-            without_calibration=as_scorable(plain.load(name, noise_seed)) if plain else None,
-        )
+        recordings[name], one = _read(study, name, noise_seed, volumes)
+        for_training = _read(plain, name, noise_seed, volumes)[1] if plain else None
+        cohort[name] = replace(one, fingerprint=study.fingerprint(name), without_calibration=for_training)
     progress(description, len(names), len(names))
     if study.describe(names[0]).classes and not any(one.scored.any() for one in cohort.values()):
         raise DataError(
             "Every labelled sample is used for calibration, so none is left to score.\nCalibrate on fewer."
         )
     return recordings, cohort
+
+
+def _read(study: Study, name: str, noise_seed: int | None, folder: Path | None) -> tuple[Recording, Scorable]:
+    design = []
+
+    def model(run: Run, cleaner: Cleaner, volumes: Array, weights: Array | None) -> None:
+        assert folder is not None
+        stored = StoredMatrix(folder / f"{uuid.uuid4().hex}.npy", volumes.shape)
+        with atomic_path(stored.path) as temporary, temporary.open("wb") as stream:
+            np.save(stream, volumes)
+        design.append(model_run(run, cleaner, stored, weights, study.inputs.hrf))
+
+    recording = study.load(name, noise_seed, model if folder else None)
+    return recording, replace(as_scorable(recording), design=tuple(design))
 
 
 def check_onsets(study: Study, cohort: Cohort, runner: Runner) -> pd.DataFrame:

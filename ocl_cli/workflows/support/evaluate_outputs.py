@@ -1,8 +1,10 @@
 """What `ocl evaluate` writes: tables, class maps, the report and the methods paragraph."""
 
+import shutil
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ocl_cli.atomic import write_text
 from ocl_cli.bids import Recording, Study
 from ocl_cli.bids.derivatives import Derivatives, read_record, sidecar_of, write_image, write_table
 from ocl_cli.evaluation.analyses.maps import class_maps
@@ -22,8 +24,12 @@ _TABLES = {
     "scores": "Each held-out participant's score. chance is the share of the commonest class, and "
     "balanced_chance is 1 / classes.",
     "summary": "Means over participants. low and high bound the 95% interval of the balanced accuracy.",
+    "tests": "The group test against exchanged class names, and the design test against surrogates. Each has "
+    "folds of its own, so its score is not the reported one. expected is the null distribution's mean.",
+    "design": "How well each cue of the design alone predicts the class.",
     "comparisons": "Paired, two-sided tests of ocl's balanced accuracy minus each method's.",
-    "controls": "Each control's score, what chance would give, and the test of whether it lies above that.",
+    "controls": "Each control's score, what chance would give, and the test of whether it lies above that. "
+    "collapsed counts the participants for whom a single class was predicted.",
     "confusions": "How many samples of each true class went to each predicted class; zeros are left out.",
     "reliability": "How often ocl was right in each band of its confidence.",
     "timing": "Seconds to fit and predict each fold, without the search.",
@@ -50,16 +56,21 @@ def write_outputs(
             sidecar = {"Command": "evaluate", "Sources": sources, "Settings": settings}
             write_table(out.group_file(name), table, {"Description": _TABLES[name], **sidecar})
     maps = _write_maps(out, results, recordings, settings) if experiment.evaluation.maps else {}
-    confounds = any("confounds" in path.name for file in files for path in file.sources)
-    methods = describe_methods(experiment, results, study.inputs, confounds)
+    read = {path.name for file in files for path in file.sources}
+    methods = describe_methods(experiment, results, study.inputs, read)
     out.write_text(out.log_file("CITATION", ".md"), methods.markdown)
     title = f"{data_set_name(study.raw) or study.raw.resolve().name}, task {', '.join(study.tasks)}"
-    out.write_text(out.report, render_report(title, results, experiment, methods, maps))
+
+    def save(name: str, svg: str) -> None:
+        write_text(out.group_file("figures", "") / f"{name}.svg", svg)
+
+    out.write_text(out.report, render_report(title, results, experiment, methods, maps, save))
 
 
 def remove_outputs(out: Derivatives) -> None:
-    """Delete this analysis's report, tables and maps, so that none outlives its participants or settings."""
+    """Delete this analysis's report, figures, tables and maps, so that none outlives its data."""
     from_classify = read_record(sidecar_of(out.scores)).get("Command") == "classify"
+    shutil.rmtree(out.group_file("figures", ""), ignore_errors=True)
     tables = [out.group_file(name) for name in _TABLES if name != "scores" or not from_classify]
     for path in (*tables, *out.root.glob(f"sub-*/**/*_desc-{out.desc}_statmap.*")):
         out.remove(path)

@@ -1,0 +1,100 @@
+"""Surrogate BOLD data with a study's design and noise, but no class patterns.
+
+Each run is split into what its design explains and a residual. The first part stays, and the residual's
+volumes are exchanged once their autocorrelation is out of them (after Freedman and Lane, 1983). The
+regression is done run by run: coefficients that runs shared would put one draw of noise into all of them,
+and with many voxels a decoder finds that.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from ocl_cli.bids.loading.runs import Run
+from ocl_cli.participant import BACKGROUND, Array, Matrix
+from ocl_cli.signal.cleaning import Cleaner, make_cleaner
+from ocl_cli.signal.design import design_matrix
+from ocl_cli.signal.noise import noise_spectrum
+
+TRANSIENT_SECONDS = (4.0, 12.0, 36.0)
+"""Time constants of the decays that span a start-of-run transient."""
+
+_WHITE_FLOOR = 1e-3  # Keeps the covariance of filtered data invertible.
+_FINE_STEP, _RESPONSE_SECONDS = 0.1, 32.0
+
+
+@dataclass(frozen=True, eq=False)
+class RunModel:
+    """One run of T volumes and V voxels, with its design and its noise."""
+
+    volumes: Matrix
+    """(T, V) after `cleaner`."""
+    cleaner: Cleaner
+    design: Cleaner
+    """Spans the cleaner's regressors and the design's."""
+    autocovariance: Array
+    """(T,) of the noise, pooled over voxels."""
+    stored: Array
+    """(T,) True for the volumes that are samples, unless there are `weights`."""
+    weights: Array | None
+    """(E, T) turn volumes into one sample for each event."""
+
+    def draw(self, generator: np.random.Generator) -> Array:
+        """The samples of one surrogate, from the volumes L (P + c (I - P) S (I - P)) L^-1 Y, cleaned again.
+
+        L L' is the noise's covariance in time, P projects on the whitened design, S permutes volumes and
+        flips their signs, and c restores the variance that the second projection takes. All voxels are
+        treated alike, which keeps their covariance.
+        """
+        usable = np.flatnonzero(self.design.usable)
+        mixing = np.eye(len(self.stored))
+        if count := len(usable):
+            colour = linalg.cholesky(self.autocovariance[np.abs(usable[:, None] - usable)], lower=True)
+            white = linalg.solve_triangular(colour, np.eye(count), lower=True)
+            basis = np.linalg.qr(white @ self.design.basis[usable])[0]
+            explained = basis @ (basis.T @ white)
+            noise = generator.permutation(white - explained) * generator.choice([-1, 1], (count, 1))
+            noise = (noise - basis @ (basis.T @ noise)) * np.sqrt(count / (count - basis.shape[1]))
+            mixing[np.ix_(usable, usable)] = colour @ (explained + noise)
+        mixing = self.cleaner.clean(mixing) * self.cleaner.usable[:, None]
+        mixing = mixing[self.stored] if self.weights is None else self.weights @ mixing
+        return mixing.astype(np.float32) @ np.asarray(self.volumes)
+
+
+def model_run(run: Run, cleaner: Cleaner, volumes: Matrix, weights: Array | None, hrf: str) -> RunModel:
+    """The model of a run that has been cleaned."""
+    assert run.timing is not None
+    seconds = run.timing.times - run.timing.start
+    transients = [np.exp(-seconds / constant) for constant in TRANSIENT_SECONDS]
+    regressors = np.column_stack([cleaner.nuisance, *_responses(run, hrf), *transients, *_motion(run)])
+    design = make_cleaner(regressors, cleaner.usable, run.timing.step, None)
+    autocovariance = np.ones(len(seconds))
+    if design.usable.any():
+        autocovariance = np.fft.irfft(noise_spectrum(design.clean(np.array(volumes)), design))[: len(seconds)]
+        autocovariance[0] += _WHITE_FLOOR
+    return RunModel(volumes, cleaner, design, autocovariance, run.stored, weights)
+
+
+def _responses(run: Run, hrf: str) -> list[Array]:
+    """One response to all classes: growing with the duration, saturated, and earlier or later.
+
+    The events of no class get one of their own.
+    """
+    if (events := run.schedule) is None or run.timing is None:
+        return []
+    design = design_matrix(run.timing.times, run.timing.step, events.onsets, events.durations, hrf)
+    lengths, which = np.unique(np.nan_to_num(events.durations), return_inverse=True)
+    clock = np.arange(0, lengths.max() + _RESPONSE_SECONDS, _FINE_STEP)
+    areas = design_matrix(clock, _FINE_STEP, np.zeros(len(lengths)), lengths, hrf).sum(axis=0)
+    peaks = (np.where(lengths > 0, lengths, 1) / areas)[which]
+    is_trial = (events.labels != BACKGROUND) & events.wins
+    linear = design @ (peaks * is_trial)
+    return [linear, design @ is_trial, np.gradient(linear), design @ (peaks * (events.labels == BACKGROUND))]
+
+
+def _motion(run: Run) -> list[Array]:
+    """The head's position and the size of its steps, of which framewise displacement is a sum."""
+    if run.motion is None:
+        return []
+    return [*run.motion.T, *np.abs(np.diff(run.motion, axis=0, prepend=run.motion[:1])).T]
