@@ -17,7 +17,23 @@ class Constants:
     naming_alpha: float = 0.75
     """Whitening evens out the distances that name the classes, so naming uses little of it."""
     discriminant_ridge: float = 0.5
-    """The ridge under full whitening, which suits evidence that only has to tell classes apart."""
+    """The ridge under full whitening of a participant's samples, for their calibration labels."""
+    anatomy_ridge: float = 2.0
+    """The same in a common space. It is larger, since the group's discriminant whitens once more."""
+
+    # The group's discriminant
+    feature_penalty: float = 1.0
+    """Times a feature's mean variance, added to the scatter."""
+    row_penalty: float = 8.0
+    """So many rows' worth is added too, for few rows measure the scatter badly."""
+    scatter_rank: int = 128
+    """The axes along which the scatter is kept. Twice as many gain nothing."""
+    most_axis_values: int = 2**22
+    """Voxels x axes: a whole brain gets fewer axes, which bounds the memory and the model's size."""
+    patterns_per_axis: int = 8
+    """The axes are found from so many of the participants' principal components each."""
+    most_patterns: int = 64
+    """And from no more than so many of one participant's."""
 
     # Class templates
     template_ridge: float = 0.05
@@ -32,6 +48,32 @@ class Constants:
     """Above this trust, evidence can name the classes without help."""
     margin_floor: float = 0.05
     """The least variance of a margin between two classes, as a share of its squared mean."""
+
+    # Adaptation
+    adapts: bool = True
+    """Whether the training participants may choose it in place of the search."""
+    adapting_layers: int = 4
+    """More change nothing where the group's evidence leads."""
+    calibrated_layers: int = 12
+    """Known labels take longer to spread."""
+    adapting_gain: float = 1.5
+    """Soft labels are a little surer than the evidence warrants, so that clear samples count most."""
+    adapting_passes: int = 4
+    """Sinkhorn passes in each layer."""
+    room_firmness: float = 1.0
+    """1 holds a class strictly to its room."""
+    attention_floors: tuple[float, ...] = (0.1, 0.5)
+    """The candidates for how far the attention whitens."""
+    adapting_strengths: tuple[float, ...] = (0.15, 0.4, 0.8, 1.5)
+    """The candidates, besides 0, for how much it adds."""
+    final_gains: tuple[float, ...] = (0.6, 1.0, 1.5, 2.2)
+    """The candidates for the gain of the sum."""
+    tuning_passes: int = 8
+    """Sinkhorn passes before a candidate is scored."""
+    least_chance: float = 0.02
+    """Times the chance level, added to the right class's, so that a few gross errors do not decide."""
+    search_margin: float = 0.02
+    """The search is tried only if own patterns with true labels beat adaptation by so much accuracy."""
 
     # Shared stimulus
     stimulus_rank: int = 128
@@ -140,5 +182,9 @@ class Constants:
     """Rows that a class gets however many classes there are."""
     most_per_class: int = 160
     """Rows beyond which class evidence teaches the SVM nothing new."""
+    evidence_rows: int = 640
+    """Rows in all that suffice on class evidence."""
+    contender_share: float = 0.8
+    """On class evidence it chooses only among classes whose chance is at least this share of the best."""
     nu_per_error: float = 3.5
     """Below twice the share of errors, nu leaves no margin and the boundary is arbitrary."""

@@ -27,7 +27,7 @@ from ocl_cli.method.recognition import fingerprints_of, guard_training
 from ocl_cli.method.states import States
 from ocl_cli.method.surrogate import Surrogate
 from ocl_cli.method.timing import block_seconds, repetition_time
-from ocl_cli.participant import Array, Labelled
+from ocl_cli.participant import Array, Labelled, Participant
 from ocl_cli.progress import Progress, silent
 from ocl_cli.settings.method import MethodSettings
 
@@ -117,23 +117,21 @@ def _fit(
     model = replace(model, fingerprints=fingerprints_of(training))
     if not states.classes:
         return model
-    series = {
-        one: replace(own, labels=torch.as_tensor(states.indices(one.labels), device=device))
-        for one, own in aligned.items()
-    }
-    groups: dict[str | None, list[Series]] = {}
-    for one, own in series.items():
-        groups.setdefault(one.participant.site if by_site else None, []).append(own)
-    trained = _train(start, list(groups.values()), settings, progress)
+    series = [start.adapt(own) for _, own in aligned]
+    # Somebody who comes twice, without and with calibration, trains the encoder once.
+    groups: dict[str | None, dict[Participant, Series]] = {}
+    for (one, _), own in zip(aligned, series, strict=True):
+        groups.setdefault(one.site if by_site else None, {}).setdefault(one, own)
+    trained = _train(start, [list(group.values()) for group in groups.values()], settings, progress)
     step = 0.0 if participants[0].times is None else repetition_time(participants[0])
     model = replace(
         model,
         encoder=trained.target,
         history=trained.history,
         notes=trained.notes + (ALONE,) * (len(training) == 1),
-        surrogate=Surrogate.of(list(series.values()), len(states), step, block_seconds(list(series))),
+        surrogate=Surrogate.of(series, len(states), step, block_seconds(training)),
     )
-    return fit_decoder(model, list(series.values()), trained.online)
+    return fit_decoder(model, series, trained.online)
 
 
 def _train(

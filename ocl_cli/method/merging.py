@@ -10,6 +10,7 @@ import torch
 
 from ocl_cli.errors import DataError
 from ocl_cli.method.alignment.base import Site
+from ocl_cli.method.constants import Constants
 from ocl_cli.method.encoder import average_encoders
 from ocl_cli.method.fitting import fit_decoder
 from ocl_cli.method.model import Model
@@ -38,14 +39,16 @@ def merge(models: Sequence[Model], progress: Progress = silent) -> Model:
     if first.space is not None and all(model.space == first.space for model in models):
         voxels = reduce(np.intersect1d, [model.voxels for model in models if model.voxels is not None])
     space, voxels = (None, None) if voxels is None or not len(voxels) else (first.space, voxels)
-    setup = replace(first.setup, states=states, space=space, voxels=voxels)
+    # Sums from an earlier release were whitened a little differently, but they still add up.
+    constants = max((model.constants for model in models), key=lambda one: one == Constants())
+    setup = replace(first.setup, constants=constants, states=states, space=space, voxels=voxels)
     sites = [
         Site(one.aligner, one.setup, len(one.seen) / total, one.states.places(states, one.device))
         for one in models
     ]
     encoder = average_encoders([model.encoder for model in models], [site.share for site in sites])
     merged = Model(
-        *(first.settings, first.constants, states, first.kind, space, voxels),
+        *(first.settings, constants, states, first.kind, space, voxels),
         seen=tuple(name for model in models for name in model.seen),
         sites=tuple(sorted({site for model in models for site in model.sites})),
         aligner=first.aligner.merge(sites, setup),
@@ -78,10 +81,6 @@ def _check(models: Sequence[Model]) -> None:
             raise DataError(
                 f"The models differ in {flag(name)} ({', '.join(values)}). Fit every site with the same."
             )
-    if len({model.constants for model in models}) > 1:
-        raise DataError(
-            "The models were fitted by releases of ocl whose sums do not add up. Fit all with the same."
-        )
     if any(not model.classes for model in models):
         raise DataError(
             "A model without classes cannot be merged. Align the sites' films in one run instead."

@@ -12,8 +12,8 @@ from benchmarks import gpu as benchmark
 from ocl_cli.errors import OclError, UsageError
 from ocl_cli.method import fit, gpu_check, load_model, merge, resolve_device, save_model, suggest
 from ocl_cli.method.alignment.anchor import kernel
+from ocl_cli.method.constants import Constants
 from ocl_cli.method.devices import enough_memory, resident
-from ocl_cli.method.preprocessing import pca as factor
 from ocl_cli.participant import UNKNOWN
 from ocl_cli.settings.method import MethodSettings
 from tests.method.simulated_gpu import SimulatedGpu
@@ -82,12 +82,13 @@ def test_a_model_from_the_gpu_decodes_alike_on_the_cpu(gpu, labelled, study, tmp
 
 
 def test_long_and_gappy_recordings_decode_alike(gpu, labelled, monkeypatch):
-    monkeypatch.setattr(factor, "EXACT_RANK", 20)
-    monkeypatch.setattr(factor, "SKETCH_RANK", 16)
+    sketchy = Constants(exact_rank=20, sketch_rank=16)
     monkeypatch.setattr(kernel, "DENSE_BINS", 0)
     *training, new = labelled(classes=6, runs=6, trials=1, signal=3)
     gappy = new.participant.take(np.arange(len(new.participant)) % 5 > 0)
-    assert_alike(*(fit(training, QUICK, device).decode(gappy) for device in ("cuda", "cpu")))
+    assert_alike(
+        *(fit(training, QUICK, device, constants=sketchy).decode(gappy) for device in ("cuda", "cpu"))
+    )
 
 
 def test_sites_merge_on_the_gpu(gpu, labelled):
@@ -110,7 +111,7 @@ def test_a_matrix_is_sent_once_unless_the_gpu_is_short_of_room(simulated_gpu, la
     with_memory(monkeypatch, free=2**32)
     person = replace(study[0].participant)
     np.testing.assert_array_equal(model.decode(person).embedding, kept.embedding)
-    assert not isinstance(factor.factor_of(person, model.voxels, "cuda").data.samples, torch.Tensor)
+    assert not isinstance(model.setup.pca(person).data.samples, torch.Tensor)
 
 
 def test_the_gpu_benchmark_runs(simulated_gpu, monkeypatch, capsys):

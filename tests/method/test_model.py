@@ -84,7 +84,6 @@ def test_a_cue_decodes_one_run_of_a_symmetric_design(labelled, design, evidence)
     model, new = split(labelled(participants=6, runs=1, trials=6, geometry="symmetric", signal=2, **design))
     decoding = model.decode(new[0].participant)
     assert decoding.evidence == (evidence,) and not decoding.ambiguous
-    assert any("single run" in note for note in decoding.notes)
     assert np.mean([accuracy(model, one) for one in new]) > 0.75
 
 

@@ -81,8 +81,8 @@ class Aligner(ABC):
     @abstractmethod
     def fit(
         cls, training: Sequence[Labelled], setup: Setup, progress: Progress
-    ) -> tuple[Self, dict[Labelled, Series]]:
-        """The aligner, and coordinates of some training participants that are as noisy as a new one's."""
+    ) -> tuple[Self, list[tuple[Participant, Series]]]:
+        """The aligner, and some training participants' labelled coordinates, as noisy as a new one's."""
 
     @abstractmethod
     def align(self, participant: Participant, known: Labels | None, setup: Setup) -> Alignment:

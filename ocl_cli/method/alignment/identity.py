@@ -1,7 +1,7 @@
 """The published method's aligner, which takes voxels to correspond as they are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -27,8 +27,13 @@ class IdentityAligner(Aligner):
     @classmethod
     def fit(
         cls, training: Sequence[Labelled], setup: Setup, progress: Progress
-    ) -> tuple[Self, dict[Labelled, Series]]:
-        return cls(), {one: cls().align(one.participant, None, setup).series for one in training}
+    ) -> tuple[Self, list[tuple[Participant, Series]]]:
+        labelled = []
+        for one in training:
+            labels = torch.as_tensor(setup.states.indices(one.labels), device=setup.device)
+            series = cls().align(one.participant, None, setup).series
+            labelled.append((one.participant, replace(series, labels=labels)))
+        return cls(), labelled
 
     def align(self, participant: Participant, known: Labels | None, setup: Setup) -> Alignment:
         voxels, classes = setup.voxels_of(participant), len(setup.states.classes)

@@ -84,7 +84,7 @@ def fit_classifier(
     -------
     The SVM, or None if the rows have collapsed.
     """
-    quota = _quota(classes, constants)
+    quota = max(constants.svm_rows // (classes.max() + 1), constants.least_per_class)
     parts = [_evenly(rows[classes == label], quota) for label in range(classes.max() + 1)]
     return None if _collapsed(rows) else _solve(*_stacked(parts), settings.nu, settings)
 
@@ -101,7 +101,10 @@ def fit_on_evidence(
     if _collapsed(rows):
         return None
     random, parts = np.random.default_rng(settings.random_seed), []
-    count, quota = classes.max() + 1, min(_quota(classes, constants), constants.most_per_class)
+    count = classes.max() + 1
+    quota = int(
+        np.clip(constants.evidence_rows // count, constants.least_per_class // 2, constants.most_per_class)
+    )
     for label in range(count):
         own = _evenly(rows[classes == label], quota // 2)
         sources = random.integers(len(classes), size=quota - len(own))
@@ -116,10 +119,6 @@ def fit_on_evidence(
 
 def _collapsed(rows: Array) -> bool:
     return not rows.std(0, dtype=float).sum() > 1e-6 * np.abs(rows).mean()
-
-
-def _quota(classes: Array, constants: Constants) -> int:
-    return max(constants.svm_rows // (classes.max() + 1), constants.least_per_class)
 
 
 def _evenly(rows: Array, most: int) -> Array:

@@ -44,6 +44,10 @@ class Encoder(nn.Module):
         """The encoder for a study with these labelled series. This one is left as it is."""
         return self
 
+    def adapt(self, series: Series) -> Series:
+        """One participant's series after the layers that read their own samples, which precede `forward`."""
+        return series
+
     def changes_nothing(self, series: Series) -> bool:
         """Whether the output is known to equal the input, so that computing it can be skipped."""
         return False
@@ -58,6 +62,7 @@ class Encoder(nn.Module):
 @torch.no_grad()
 def encode(encoder: Encoder, series: Series) -> Tensor:
     """One participant's embeddings (T, d), in the order of their rows and on their device."""
+    series = encoder.adapt(series)
     if encoder.changes_nothing(series):
         return series.values.float()
     with enough_memory(f"encoding {len(series):,} samples"):

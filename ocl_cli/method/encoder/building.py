@@ -4,6 +4,7 @@ import copy
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -42,7 +43,7 @@ def _start(settings: NetworkSettings, warn: Callable[..., None]) -> Encoder:
         return new_encoder(Architecture.from_settings(settings))
     shipped = settings.init == "zero"
     folder = ZERO_FOLDER if shipped else Path(settings.init).expanduser()
-    stored = load_encoder(folder, "cpu")
+    stored = _shipped() if shipped else load_encoder(folder, "cpu")
     if not made_by_pretraining(folder):
         warn(
             "The encoder in %s was fitted to participants. Any of them who is scored now is not held out.",
@@ -65,6 +66,11 @@ def _start(settings: NetworkSettings, warn: Callable[..., None]) -> Encoder:
     encoder.load_state_dict(stored.state_dict())
     encoder.pretrained = True
     return encoder
+
+
+@cache
+def _shipped() -> Encoder:
+    return load_encoder(ZERO_FOLDER, "cpu")
 
 
 def _conflicts(stored: Architecture, settings: NetworkSettings) -> list[str]:

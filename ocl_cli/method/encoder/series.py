@@ -6,11 +6,46 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ocl_cli.method.constants import Constants
 from ocl_cli.method.devices import as_floats
 from ocl_cli.participant import Participant
 
 NO_LABEL = -1
 """The label of a row whose state is unknown."""
+
+
+@dataclass(frozen=True)
+class Steps:
+    """How far adaptation goes. The training participants decide it."""
+
+    floor: float
+    """Components with less than this share of the mean eigenvalue count less in the attention."""
+    strength: float
+    """The spread, in log-odds, that a participant's own samples add to the evidence."""
+    gain: float
+    """Turns the sum into log-odds."""
+
+
+@dataclass(frozen=True)
+class OwnSamples:
+    """What the layers that adapt the evidence to one participant read."""
+
+    basis: Tensor
+    """(T, r) Q, the orthonormal factor of the participant's standardised samples."""
+    eigenvalues: Tensor
+    """(r,) of its columns, relative to the mean."""
+    evidence: Tensor
+    """(T, k) log-odds, without any prior."""
+    prior: Tensor
+    """(k,) the log-odds of a sample about which nothing is known."""
+    known: Tensor
+    """(T, k) one-hot calibration labels; zero rows elsewhere."""
+    room: Tensor | None
+    """(k,) how many of the other samples each state is expected to have at most; None to assume nothing."""
+    seconds: float
+    """How far evidence is smoothed in time before it becomes a soft label."""
+    steps: Steps
+    constants: Constants
 
 
 @dataclass(frozen=True)
@@ -27,6 +62,8 @@ class Series:
     """(T,) False for rows that are embedded but must not influence any other."""
     labels: Tensor | None = None
     """(T,) class indices, or `NO_LABEL`."""
+    own: OwnSamples | None = None
+    """Where the aligner leaves the adaptation to the encoder. Indexing drops it."""
 
     @classmethod
     def of(cls, participant: Participant, values: Tensor) -> "Series":

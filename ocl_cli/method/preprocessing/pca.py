@@ -36,6 +36,12 @@ class PrincipalComponents:
     _patterns: dict[int, Tensor] = field(default_factory=dict, repr=False)
 
     @cached_property
+    def mean_eigenvalue(self) -> float:
+        """Of all components, those left out included."""
+        energy = float(self.eigenvalues.sum()) + self.tail_rank * self.tail_value
+        return energy / (len(self.eigenvalues) + self.tail_rank)
+
+    @cached_property
     def regional_sum(self) -> Tensor:
         """(T, 1) the sum over voxels."""
         return self.data.matmat(torch.ones_like(self.data.voxel_scale)[:, None])
@@ -126,6 +132,13 @@ def leading_vectors(matrix: Tensor, count: int, constants: Constants) -> Tensor:
     return span @ left_singular(span.T @ matrix)[0][:, :count]
 
 
+def leading_span(matrix: Tensor, count: int) -> Tensor:
+    """At most `count` orthonormal columns near the leading left singular vectors, by one power iteration."""
+    if min(matrix.shape) > count:
+        matrix = matrix @ (matrix.T @ (matrix @ _probe(matrix.shape[1], count, matrix.device)))
+    return left_singular(matrix)[0]
+
+
 def with_fixed_signs(vectors: Tensor) -> Tensor:
     """Columns whose signs do not depend on the library that found them."""
     return vectors * vectors.pow(3).sum(0).sign()
@@ -188,9 +201,7 @@ class Whitened:
         """What each component is multiplied by, and what those beyond a random projection are."""
         pca, power = self.pca, (self.alpha - 1) / 2
         tail_energy = pca.tail_rank * pca.tail_value
-        floor = (
-            self.ridge * (float(pca.eigenvalues.sum()) + tail_energy) / (len(pca.eigenvalues) + pca.tail_rank)
-        )
+        floor = self.ridge * pca.mean_eigenvalue
         gains = (pca.eigenvalues + floor).pow(power)
         tail_gain = (pca.tail_value + floor) ** power if pca.tail_rank else 0.0
         energy = float(pca.eigenvalues @ gains.square()) + tail_energy * tail_gain**2

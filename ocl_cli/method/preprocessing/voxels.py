@@ -1,7 +1,6 @@
 """Which voxels a model in a common space uses. Only training participants have a say."""
 
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
 
@@ -20,7 +19,8 @@ def common_space(participants: Sequence[Participant] | Sequence[Outline]) -> str
 
 def common_voxels(participants: Sequence[Participant]) -> Array:
     """The rising grid indices that every participant has."""
-    voxels = np.unique(reduce(np.intersect1d, (participant.voxels for participant in participants)))
+    voxels, counts = np.unique(np.concatenate([one.voxels for one in participants]), return_counts=True)
+    voxels = voxels[counts == len(participants)]
     if not len(voxels):
         raise DataError(
             "The training participants share a space, but their masks have no voxel in common.\n"

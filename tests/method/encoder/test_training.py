@@ -33,7 +33,7 @@ def test_noise_in_a_shared_order_keeps_the_start(timed):
     noise = [replace(blocks(seed, noise=1e3, timed=timed), labels=blocks().labels) for seed in range(4)]
     start, trained = fit(noise, init="zero", layers=None)
     assert same_weights(trained.target, start)
-    assert 1 < len(trained.history) < 9
+    assert 1 < len(trained.history) < 9 if timed else not trained.history
 
 
 @pytest.mark.parametrize("preset", ["anchored", "paper"])

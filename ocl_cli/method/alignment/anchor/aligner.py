@@ -13,7 +13,7 @@ from torch import Tensor
 from ocl_cli.errors import DataError
 from ocl_cli.method.alignment.anchor.cross_fitting import cross_fit
 from ocl_cli.method.alignment.anchor.features import Features
-from ocl_cli.method.alignment.anchor.group import GroupStatistics
+from ocl_cli.method.alignment.anchor.group import GroupStatistics, Route
 from ocl_cli.method.alignment.anchor.posterior import Posterior
 from ocl_cli.method.alignment.anchor.summing import sum_up
 from ocl_cli.method.alignment.anchor.switching import assess_naming
@@ -38,13 +38,12 @@ class Anchor(GroupStatistics, Aligner):
     @classmethod
     def fit(
         cls, training: Sequence[Labelled], setup: Setup, progress: Progress
-    ) -> tuple[Self, dict[Labelled, Series]]:
+    ) -> tuple[Self, list[tuple[Participant, Series]]]:
         kept = _representatives(training, setup.constants.most_cross_fitted)
         group, contributions = sum_up(training, kept, setup, progress)
         if not setup.states.classes:
-            return cls(**vars(group)), {}
-        group, values = cross_fit(group, contributions, progress)
-        series = {one: Series.of(one.participant, own) for one, own in zip(kept, values, strict=True)}
+            return cls(**vars(group)), []
+        group, series = cross_fit(group, contributions, progress)
         return cls(**vars(group)), series
 
     def align(self, participant: Participant, known: Labels | None, setup: Setup) -> Alignment:
@@ -63,6 +62,9 @@ class Anchor(GroupStatistics, Aligner):
             naming = Naming(np.eye(0), (SharedStimulus.name,))
             return Alignment(Series.of(participant, labels), naming, (), components)
         posterior, own, chances = Posterior.of(self, features, labels), None, None
+        if route := posterior.route:
+            naming = assess_naming(posterior, None)
+            return Alignment(posterior.routed(route), naming, posterior.route_terms(route), components)
         if posterior.mean_field is not None:
             inferred, chances = posterior.infer(setup.settings.restarts)
             own = posterior.own_patterns(inferred)
@@ -93,7 +95,8 @@ class Anchor(GroupStatistics, Aligner):
             )
         # The sites' records do not hold where they were earned with evidence that is now lost.
         holds = all(anchor.decisive(setup.constants) <= set(evidence) for anchor in anchors)
-        means = ("bin_seconds", "temporal_coupling", "own_weight")
+        means = ("bin_seconds", "temporal_coupling", "own_weight", "run_length")
+        shares = [site.share for site in sites]
         return cls(
             proportions=reduce(add, [site.share * site.places @ one.proportions for one, site in pairs]),
             geometry=reduce(add, [one.geometry.placed(site.places) for one, site in pairs]),
@@ -104,6 +107,8 @@ class Anchor(GroupStatistics, Aligner):
             dropped_components=min(anchor.dropped_components for anchor in anchors),
             switched=sum(anchor.switched for anchor in anchors) * holds,
             tried=sum(anchor.tried for anchor in anchors) * holds,
+            route=Route.merge([anchor.route for anchor in anchors], shares),
+            calibrated_route=Route.merge([anchor.calibrated_route for anchor in anchors], shares),
             **{name: sum(site.share * getattr(one, name) for one, site in pairs) for name in means},
         )
 

@@ -4,55 +4,147 @@ That shows how much each kind of evidence is worth and how often labels switch, 
 and the decoder rows that are as noisy as a new participant's.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from ocl_cli.method.alignment.anchor.group import GroupStatistics
 from ocl_cli.method.alignment.anchor.inference import matching
-from ocl_cli.method.alignment.anchor.permutation import contrasts
 from ocl_cli.method.alignment.anchor.posterior import Posterior
+from ocl_cli.method.alignment.anchor.routing import accuracy, own_ceiling, tune_route
 from ocl_cli.method.alignment.anchor.summing import Contribution
+from ocl_cli.method.alignment.anchor.weighing import Logits, weigh_calibration, weigh_evidence, weigh_together
 from ocl_cli.method.alignment.evidence import Calibration
 from ocl_cli.method.alignment.readout import Readout
-from ocl_cli.method.constants import Constants
-from ocl_cli.method.weighting import fit_weights
+from ocl_cli.method.encoder.series import NO_LABEL, Series
+from ocl_cli.participant import Participant
 from ocl_cli.progress import Progress
-
-Logits = dict[str, Tensor]
-"""One participant's (T, k) for each kind of evidence."""
 
 
 def cross_fit(
     group: GroupStatistics, people: Sequence[Contribution], progress: Progress
-) -> tuple[GroupStatistics, list[Tensor]]:
-    """The statistics with their weights and their record of label switching, and the people's log-odds."""
+) -> tuple[GroupStatistics, list[tuple[Participant, Series]]]:
+    """Weigh the evidence, and choose between adaptation and the search, without and with calibration.
+
+    Returns
+    -------
+    The statistics with what was learned, and the people's labelled series on the chosen routes.
+    """
     constants, labels = people[0].features.setup.constants, [one.labels for one in people]
     blind = [Posterior.of(one.others(group), one.features, torch.zeros_like(one.labels)) for one in people]
     logits = [{name: own.features.blurred(r.values) for name, r in own.readouts.items()} for own in blind]
-    group = _weigh_evidence(group, logits, labels, constants)
+    group = weigh_evidence(group, logits, labels, constants)
+    left_out = LeftOut(people, blind, labels)
+    route, adapted = None, 0.0
+    series: list[Series] = []
+    if constants.adapts and group.naming and len(people) > 1:
+        route, adapted = tune_route(list(left_out.under(group)), labels)
+    if (
+        not route
+        or own_ceiling(list(left_out.under(group)), labels, route) > adapted + constants.search_margin
+    ):
+        group, series, searched = _search(group, left_out, logits, progress)
+        route = route if adapted >= searched else None
+    if route:
+        group, series = replace(group, route=route), [one.routed(route) for one in left_out.under(group)]
+    calibrated = left_out.calibrated()
+    group = _calibrate(group, calibrated)
+    labelled = left_out.labelled(series)
+    if route := group.calibrated_route:
+        labelled += calibrated.labelled([one.routed(route) for one in calibrated.under(group)])
+    return group, labelled
 
-    def posterior(index: int) -> Posterior:
-        """Made anew at each use, so that only one participant's kernel is in memory."""
-        return replace(blind[index], group=people[index].others(group, templates=False))
 
-    patterns, switched = [], []
-    for index, truth in enumerate(labels):
-        own, share = _infer_and_correct(posterior(index), truth)
+@dataclass(frozen=True)
+class LeftOut:
+    """Training participants whose evidence has been read out under the others' templates."""
+
+    people: Sequence[Contribution]
+    posteriors: Sequence[Posterior]
+    labels: Sequence[Tensor]
+    """One-hot, without those that the posteriors know."""
+
+    def under(self, group: GroupStatistics) -> Iterator[Posterior]:
+        """With these weights. Each is made anew, so that only one participant's kernel is in memory."""
+        for one, posterior in zip(self.people, self.posteriors, strict=True):
+            yield replace(posterior, group=one.others(group, templates=False))
+
+    def labelled(self, series: Sequence[Series]) -> list[tuple[Participant, Series]]:
+        """Each participant with their series, and its labels."""
+        return [
+            (one.features.participant, replace(own, labels=torch.where(y.any(1), y.argmax(1), NO_LABEL)))
+            for one, own, y in zip(self.people, series, self.labels, strict=True)
+        ]
+
+    def calibrated(self) -> "LeftOut":
+        """The first few, with the labels of as many first runs as show every class, if others remain."""
+        people: list[Contribution] = []
+        posteriors, labels = [], []
+        for one, blind in zip(self.people, self.posteriors, strict=True):
+            setup, runs = one.features.setup, one.features.whitened().pca.data.membership
+            shown = (runs.T @ one.labels).cumsum(0)[:, : len(setup.states.classes)].all(1)
+            known = one.labels * runs[:, : int((~shown).sum()) + 1].sum(1, keepdim=True)
+            space = one.features.spaces[Calibration.name]
+            if len(people) < setup.constants.most_calibrated and (one.labels - known).any():
+                readout = Calibration().readout(space, known, setup)
+                assert readout is not None
+                people.append(one)
+                posteriors.append(
+                    replace(blind, readouts={**blind.readouts, Calibration.name: readout}, known=known)
+                )
+                labels.append(one.labels - known)
+        return LeftOut(people, posteriors, labels)
+
+
+def _search(
+    group: GroupStatistics, left_out: LeftOut, logits: Sequence[Logits], progress: Progress
+) -> tuple[GroupStatistics, list[Series], float]:
+    """The statistics with the search's weights and its record of switching, its series, and its accuracy."""
+    people, labels, patterns, switched = left_out.people, left_out.labels, [], []
+    for posterior, truth in zip(left_out.under(group), labels, strict=True):
+        own, share = _infer_and_correct(posterior, truth)
         patterns.append(own)
         switched += [] if share is None or len(people) < 2 else [share]
-        progress("Cross-fitting on training participants", index + 1, len(people))
+        progress("Cross-fitting on training participants", len(patterns), len(people))
     inferred = [
         one.features.blurred(own.values) if own else None for one, own in zip(people, patterns, strict=True)
     ]
-    group = _weigh_together(group, logits, inferred, labels, constants)
-    if not group.decisive(constants):
-        first = range(min(len(people), constants.most_calibrated))
-        group = _weigh_calibration(group, [posterior(index) for index in first], labels, constants)
+    group = weigh_together(group, logits, inferred, labels, people[0].features.setup.constants)
     group = replace(group, switched=sum(switched), tried=len(switched))
-    return group, [(one := posterior(index)).log_odds(one.terms(own)) for index, own in enumerate(patterns)]
+    series, right = _searched(left_out, group, patterns)
+    return group, series, right * (1 - group.switched / max(group.tried, 1))
+
+
+def _searched(
+    left_out: LeftOut, group: GroupStatistics, patterns: Sequence[Readout | None]
+) -> tuple[list[Series], float]:
+    """The series that these own patterns give, and their mean accuracy."""
+    series, right = [], 0.0
+    for one, own, truth in zip(left_out.under(group), patterns, left_out.labels, strict=True):
+        series.append(Series.of(one.features.participant, one.log_odds(one.terms(own))))
+        classes = len(one.features.setup.states.classes)
+        right += float(accuracy(one.features.blurred(series[-1].values), truth, classes)) / len(patterns)
+    return series, right
+
+
+def _calibrate(group: GroupStatistics, left_out: LeftOut) -> GroupStatistics:
+    """The statistics with the weights, and perhaps a route, for somebody with calibration runs."""
+    if not left_out.people:
+        return group
+    constants, route, adapted = left_out.people[0].features.setup.constants, None, 0.0
+    if constants.adapts:
+        route, adapted = tune_route(list(left_out.under(group)), left_out.labels)
+    if not group.route:
+        patterns = [
+            one.own_patterns(one.infer(one.features.setup.settings.restarts)[0]) if one.mean_field else None
+            for one in left_out.under(group)
+        ]
+        if not group.decisive(constants):
+            group = weigh_calibration(group, left_out.posteriors, patterns, left_out.labels, constants)
+        route = route if adapted > _searched(left_out, group, patterns)[1] else None
+    return replace(group, calibrated_route=route)
 
 
 def _infer_and_correct(posterior: Posterior, truth: Tensor) -> tuple[Readout | None, float | None]:
@@ -65,105 +157,3 @@ def _infer_and_correct(posterior: Posterior, truth: Tensor) -> tuple[Readout | N
     corrected = labels[matching(labels, truth)]
     agreement = float((labels * truth)[:classes].sum() / (corrected * truth)[:classes].sum().clamp_min(1e-6))
     return posterior.own_patterns(corrected), max(0.0, 1 - agreement)
-
-
-def _weigh_evidence(
-    group: GroupStatistics, logits: Sequence[Logits], labels: Sequence[Tensor], constants: Constants
-) -> GroupStatistics:
-    """Weigh each kind by how well it predicts without a participant's own patterns."""
-    evidence = dict(group.evidence)
-    for name in logits[0]:
-        one = evidence[name]
-        if one.names_classes or len(labels) > 2:
-            least = constants.prior_trust * one.names_classes
-            trust, naming_weight = reliability([own[name] for own in logits], labels, least, constants)
-            evidence[name] = replace(one, trust=trust, naming_weight=naming_weight)
-    names = [name for name, one in evidence.items() if one.trust]
-    weights = _weights([[own[name] for own in logits] for name in names], labels, group, constants)
-    for name, weight in zip(names, weights, strict=True):
-        weight *= evidence[name].trust
-        evidence[name] = replace(evidence[name], prior_weight=weight, weight=weight)
-    return replace(group, evidence=evidence)
-
-
-def reliability(
-    logits: Sequence[Tensor], labels: Sequence[Tensor], least: float, constants: Constants
-) -> tuple[float, float]:
-    """How clearly some evidence beats chance between participants, and its weight in naming clusters.
-
-    A margin is how much better two classes fit their own names than each other's. With m the mean margin,
-    v its variance and u the variance of m, trust = max(least, 1 - 2 u / m^2) and weight = 2 trust m / v.
-
-    Parameters
-    ----------
-    logits, labels : each left-out participant's, (T, k). The labels are one-hot.
-    least : the trust that is kept where the evidence did better than chance, but perhaps by luck.
-    """
-    present = torch.stack([own.any(0) for own in labels])
-    pairs = (present[:, :, None] & present[:, None, :]).triu(1)
-    tables = [
-        own.T @ scores / own.sum(0).clamp_min(1)[:, None] for scores, own in zip(logits, labels, strict=True)
-    ]
-    margins = contrasts(torch.stack(tables)) * pairs
-    if not pairs.any() or (mean := float(margins[pairs].mean())) <= 0:
-        return 0.0, 0.0
-    people, floor = int(pairs.any((1, 2)).sum()), constants.margin_floor * mean**2
-    variance = float(margins[pairs].var(correction=0)) + floor
-    uncertainty = variance / (people * (pairs.shape[1] - 1))
-    if people > 2:  # Two participants' margins are the same numbers, as each is compared with the other.
-        deviations = (margins - margins.sum(0) / pairs.sum(0).clamp_min(1))[pairs]
-        variance = float(deviations.square().mean()) * people / (people - 2) + floor
-        personal = (margins.sum((1, 2)) / pairs.sum((1, 2)))[pairs.any((1, 2))]
-        uncertainty = max(uncertainty, float(personal.var()) / people)
-    trust = max(least, 1 - 2 * uncertainty / mean**2)
-    return trust, 2 * trust * mean / variance
-
-
-def _weigh_together(
-    group: GroupStatistics,
-    logits: Sequence[Logits],
-    own: Sequence[Tensor | None],
-    labels: Sequence[Tensor],
-    constants: Constants,
-) -> GroupStatistics:
-    """Weigh the participants' own patterns and the other evidence together."""
-    inferred = {index: scores for index, scores in enumerate(own) if scores is not None}
-    if not inferred:
-        return group
-    names = [name for name, one in group.evidence.items() if one.prior_weight]
-    scores = [list(inferred.values()), *([logits[index][name] for index in inferred] for name in names)]
-    own_weight, *weights = _weights(scores, [labels[index] for index in inferred], group, constants)
-    weighed = {name: replace(group.evidence[name], weight=w) for name, w in zip(names, weights, strict=True)}
-    own_weight = max(own_weight, constants.least_own_weight)
-    return replace(group, evidence=group.evidence | weighed, own_weight=own_weight)
-
-
-def _weigh_calibration(
-    group: GroupStatistics, posteriors: Sequence[Posterior], labels: Sequence[Tensor], constants: Constants
-) -> GroupStatistics:
-    """Weigh inferred patterns against the calibration labels' own, taking each first run as calibration."""
-    own, direct, scored = [], [], []
-    for blind, truth in zip(posteriors, labels, strict=False):
-        features = blind.features
-        known = truth * features.whitened().pca.data.membership[:, :1]
-        posterior = replace(blind, known=known)
-        readout = Calibration(own_weight=1).readout(features.spaces[Calibration.name], known, features.setup)
-        if readout is not None and posterior.mean_field is not None:
-            patterns = posterior.own_patterns(posterior.infer(features.setup.settings.restarts)[0])
-            own.append(features.blurred(patterns.values))
-            direct.append(features.blurred(readout.values))
-            scored.append(truth - known)
-    if not own:
-        return group
-    own_weight, weight = _weights([own, direct], scored, group, constants)
-    calibration = Calibration(weight=weight, own_weight=max(own_weight, constants.least_own_weight))
-    return replace(group, evidence=group.evidence | {Calibration.name: calibration})
-
-
-def _weights(
-    scores: Sequence[Sequence[Tensor]], labels: Sequence[Tensor], group: GroupStatistics, constants: Constants
-) -> list[float]:
-    truth = torch.cat(list(labels))
-    rows = truth.any(1)
-    pooled = [torch.cat(list(score))[rows] for score in scores]
-    return fit_weights(pooled, truth[rows].argmax(1), constants.weight_prior, group.proportions.log())

@@ -1,7 +1,7 @@
 """One participant's log-odds for each state, from all the evidence there is."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,13 +9,15 @@ import torch
 from torch import Tensor
 
 from ocl_cli.method.alignment.anchor.features import Features
-from ocl_cli.method.alignment.anchor.group import GroupStatistics
+from ocl_cli.method.alignment.anchor.group import GroupStatistics, Route
 from ocl_cli.method.alignment.anchor.inference import MeanField
 from ocl_cli.method.alignment.anchor.kernel import run_count
 from ocl_cli.method.alignment.anchor.permutation import PermutationModel
 from ocl_cli.method.alignment.anchor.proportions import Proportions
 from ocl_cli.method.alignment.evidence import Calibration
 from ocl_cli.method.alignment.readout import Readout
+from ocl_cli.method.encoder import OwnSamples, Series
+from ocl_cli.participant import Array
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,42 @@ class Posterior:
         spaces = features.spaces.items()
         found = {name: group.evidence[name].readout(space, known, features.setup) for name, space in spaces}
         return cls(group, features, {name: one for name, one in found.items() if one is not None}, known)
+
+    @property
+    def route(self) -> Route | None:
+        """The route that the training participants chose, if this participant has the evidence for it."""
+        group = self.group
+        route = group.calibrated_route if Calibration.name in self.readouts else group.route
+        return route if route and set(route.weights) <= set(self.readouts) else None
+
+    def route_terms(self, route: Route) -> list[Readout]:
+        """The weighted linear maps that the evidence is the sum of on this route."""
+        return [self.readouts[name].weighted(weight) for name, weight in route.weights.items()]
+
+    def for_adaptation(self, route: Route) -> Series:
+        """The evidence (T, k) on this route, with all that the encoder needs to adapt it."""
+        group, participant, setup = self.group, self.features.participant, self.features.setup
+        pca, evidence, room = setup.pca(participant), self._sum(self.route_terms(route)), None
+        if (shares := self._prior.shares) is not None:
+            # Runs that are shorter than usual have lost samples, and nobody knows of which classes.
+            open_runs = participant.runs[self._open]
+            room = shares * max(len(open_runs), group.run_length * len(np.unique(open_runs)), 1)
+        own = OwnSamples(
+            basis=pca.basis,
+            eigenvalues=pca.eigenvalues / pca.mean_eigenvalue,
+            evidence=evidence - evidence.mean(1, keepdim=True),
+            prior=self._prior.log_odds,
+            known=self.known,
+            room=room,
+            seconds=group.temporal_coupling * group.bin_seconds,
+            steps=route.steps,
+            constants=setup.constants,
+        )
+        return replace(Series.of(participant, evidence), own=own)
+
+    def routed(self, route: Route) -> Series:
+        """The same under the proportions prior, as it stands for an encoder that does not adapt."""
+        return replace(self.for_adaptation(route), values=self.log_odds(self.route_terms(route)))
 
     @cached_property
     def mean_field(self) -> MeanField | None:
@@ -98,7 +136,7 @@ class Posterior:
             return self._weighted("prior_weight")
         calibration, weight = self.group.evidence[Calibration.name], self.group.own_weight
         if isinstance(calibration, Calibration) and Calibration.name in self.readouts:
-            weight = calibration.own_weight
+            weight = calibration.own_weight or weight
         return [*self._weighted("weight"), own.weighted(weight)]
 
     def log_odds(self, terms: list[Readout]) -> Tensor:
@@ -123,9 +161,14 @@ class Posterior:
         return bool(self.group.decisive(self.features.setup.constants) & set(self.readouts))
 
     @cached_property
+    def _open(self) -> Array:
+        """(T,) True for usable samples whose label is not known."""
+        return self.features.participant.usable & ~self.known.any(1).cpu().numpy()
+
+    @cached_property
     def _prior(self) -> Proportions:
         participant, setup = self.features.participant, self.features.setup
-        open_runs = participant.runs[participant.usable & ~self.known.any(1).cpu().numpy()]
+        open_runs = participant.runs[self._open]
         has_calibration_run = not np.isin(participant.runs[participant.usable], open_runs).all()
         shares = self.group.proportions if setup.settings.proportions == "training" else None
         return Proportions(shares, ~self.known.any(0) & has_calibration_run, setup.constants)

@@ -48,7 +48,7 @@ class Contribution:
         evidence = dict(group.evidence)
         for name, own in self.templates.items():
             earlier = evidence[name].templates
-            evidence[name] = replace(evidence[name], templates=own + earlier if earlier else own)
+            evidence[name] = replace(evidence[name], templates=own.plus(earlier) if earlier else own)
         geometries = group.geometry + self.geometry, group.naming_geometry + self.naming_geometry
         return replace(group, evidence=evidence, geometry=geometries[0], naming_geometry=geometries[1])
 
@@ -98,6 +98,8 @@ def _empty(
     offered = (kind.fit([one.participant for one in training], setup) for kind in KINDS)
     nobody = SecondMoment.empty(len(states), setup.device)
     group = GroupStatistics(counts / counts.sum(), nobody, nobody, {one.name: one for one in offered if one})
+    lengths = [one.participant.usable.sum() / max(run_count(one.participant), 1) for one in training]
+    group = replace(group, run_length=float(np.mean(lengths)))
     if block := block_seconds(training):
         seconds = max(block / constants.bins_per_block, constants.shortest_bin)
         within_block = max(0.0, 1 - max(seconds, repetition_time(training[0].participant)) / block)

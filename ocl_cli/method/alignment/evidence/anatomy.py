@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ocl_cli.method.alignment.base import Site
 from ocl_cli.method.alignment.evidence.base import Evidence
+from ocl_cli.method.alignment.evidence.discriminant import axes_count, scatter_axes
 from ocl_cli.method.alignment.readout import Readout
 from ocl_cli.method.context import Setup
 from ocl_cli.method.preprocessing.pca import Whitened, left_singular, with_fixed_signs
@@ -46,23 +47,26 @@ class Anatomy(Evidence):
 
     @classmethod
     def fit(cls, participants: Sequence[Participant], setup: Setup) -> Self | None:
-        return None if setup.voxels is None else cls()
+        """The axes along which people's whitened samples vary most."""
+        if setup.voxels is None:
+            return None
+        constants = setup.constants
+        patterns = constants.patterns_per_axis * axes_count(len(setup.voxels), constants)
+        count = min(max(patterns // len(participants), 1), constants.most_patterns)
+        own = [_patterns(one, count, 0, constants.anatomy_ridge, setup) for one in participants]
+        return cls(axes=scatter_axes(own, constants))
 
     def features(self, participant: Participant, setup: Setup) -> WhitenedVoxels | None:
         if (voxels := setup.voxels_of(participant)) is None:
             return None
-        whitened = Whitened(setup.pca(participant), 0, setup.constants.discriminant_ridge)
+        whitened = Whitened(setup.pca(participant), 0, setup.constants.anatomy_ridge)
         return WhitenedVoxels(whitened, participant, voxels)
 
     def components(self, participants: Sequence[Participant], setup: Setup) -> Tensor:
         """The leading directions of everybody's leading voxel patterns, the stronger ones counting more."""
-        assert setup.voxels is not None
-        count, loadings = setup.settings.components, []
-        for one in participants:
-            whitened = Whitened(setup.pca(one), setup.settings.alpha, setup.constants.kernel_ridge)
-            patterns = whitened.pca.patterns(count)[columns_of(one, setup.voxels)[0]]
-            loadings.append(patterns * whitened.lengths[:count] / len(one) ** 0.5)
-        return _leading(torch.cat(loadings, 1), count)
+        count, alpha, ridge = setup.settings.components, setup.settings.alpha, setup.constants.kernel_ridge
+        own = [_patterns(one, count, alpha, ridge, setup) for one in participants]
+        return _leading(torch.cat(own, 1), count)
 
     @classmethod
     def merge(cls, parts: Sequence[Self], sites: Sequence[Site], setup: Setup) -> Self | None:
@@ -74,6 +78,14 @@ class Anatomy(Evidence):
 
     def merge_components(self, parts: Sequence[Tensor]) -> Tensor:
         return _leading(torch.cat(list(parts)).T, min(map(len, parts)))
+
+
+def _patterns(participant: Participant, count: int, alpha: float, ridge: float, setup: Setup) -> Tensor:
+    """(D, count) the leading components over the model's voxels, each as long as it is after whitening."""
+    assert setup.voxels is not None
+    whitened = Whitened(setup.pca(participant), alpha, ridge)
+    patterns = whitened.pca.patterns(count)[columns_of(participant, setup.voxels)[0]]
+    return patterns * (whitened.lengths[:count] / len(participant) ** 0.5)
 
 
 def _leading(patterns: Tensor, count: int) -> Tensor:

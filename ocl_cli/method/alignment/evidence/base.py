@@ -4,13 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from operator import add
 from typing import ClassVar, Protocol, Self
 
+import torch
 from torch import Tensor
 
 from ocl_cli.method.alignment.base import Site
-from ocl_cli.method.alignment.evidence.templates import ClassTemplates
+from ocl_cli.method.alignment.evidence.discriminant import discriminant, scatter_axes
+from ocl_cli.method.alignment.evidence.templates import ClassTemplates, Scatter
 from ocl_cli.method.alignment.readout import Readout
 from ocl_cli.method.context import Setup
 from ocl_cli.method.outline import Outline
@@ -38,6 +39,8 @@ class Evidence(ABC):
     """Whether it can be expected to tell which class is which between people."""
 
     templates: ClassTemplates | None = field(default=None, metadata=stored_as("patterns"))
+    axes: Tensor | None = None
+    """(D, m) along which the samples' scatter is kept for a discriminant. Without them, templates decode."""
     trust: float = 0.0
     """From 0 to 1: how clearly it does better than chance between participants."""
     naming_weight: float = 0.0
@@ -63,13 +66,17 @@ class Evidence(ABC):
 
     def learn(self, features: FeatureSpace, labels: Tensor) -> ClassTemplates | None:
         """One training participant's part in the templates, given one-hot labels (T, k)."""
-        return ClassTemplates.of(features.rmatmat(labels / labels.sum(0).clamp_min(1)).T, labels)
+        scatter = None if self.axes is None else Scatter.of(features.readout(self.axes).values, labels)
+        return ClassTemplates.of(features.rmatmat(labels / labels.sum(0).clamp_min(1)).T, labels, scatter)
 
     def readout(self, features: FeatureSpace, known: Tensor, setup: Setup) -> Readout | None:
         """The participant's log-odds for each state, up to scale, given their known labels (T, k)."""
         if self.templates is None:
             return None
-        weights, offsets = self.templates.decoder(setup.constants)
+        if self.axes is None:
+            weights, offsets = self.templates.decoder(setup.constants)
+        else:
+            weights, offsets = discriminant(self.templates, self.axes, setup.constants)
         return replace(features.readout(weights), offsets=offsets)
 
     def components(self, participants: Sequence[Participant], setup: Setup) -> Tensor | None:
@@ -95,13 +102,25 @@ class Evidence(ABC):
     def _pooled(self, parts: Sequence[Self], sites: Sequence[Site], setup: Setup) -> Self:
         """With the sum of the sites' templates, and the mean of their weights."""
         pairs = list(zip(parts, sites, strict=True))
+        carried, spans = {}, []
+        for index, (part, site) in enumerate(pairs):
+            if part.axes is not None and part.templates and part.templates.scatter:
+                carried[index] = self.translate(part, part.axes.T, site, setup)
+                variances, directions = torch.linalg.eigh(part.templates.scatter.products.double())
+                spans.append(carried[index].T @ (directions * variances.clamp_min(0).sqrt()).float())
+        axes = scatter_axes(spans, setup.constants) if spans else None
         templates = [
-            part.templates.placed(self.translate(part, part.templates.sums, site, setup), site.places)
-            for part, site in pairs
+            part.templates.placed(
+                self.translate(part, part.templates.sums, site, setup),
+                site.places,
+                carried[index] @ axes if axes is not None and index in carried else None,
+            )
+            for index, (part, site) in enumerate(pairs)
             if part.templates is not None
         ]
         weights = {
             name: sum(site.share * getattr(part, name) for part, site in pairs)
             for name in ("trust", "naming_weight", "prior_weight", "weight")
         }
-        return replace(self, templates=reduce(add, templates) if templates else None, **weights)
+        total = reduce(ClassTemplates.plus, templates) if templates else None
+        return replace(self, templates=total, axes=axes, **weights)

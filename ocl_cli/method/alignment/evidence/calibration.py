@@ -46,7 +46,7 @@ class Calibration(Evidence):
 
     def readout(self, features: FeatureSpace, known: Tensor, setup: Setup) -> Readout | None:
         """Each sample's likeness to the class means of the other runs, at unit spread."""
-        if not self.own_weight or not known[:, : len(setup.states.classes)].any(0).all():
+        if not known[:, : len(setup.states.classes)].any(0).all():
             return None
 
         def fitted_on(labels: Tensor) -> Readout:
@@ -55,7 +55,10 @@ class Calibration(Evidence):
 
         whole = fitted_on(known)
         membership = whole.pca.data.membership
-        without = [cast(Tensor, fitted_on(known * (1 - run[:, None])).loadings) for run in membership.T]
+        without = [
+            cast(Tensor, (fitted_on(known * (1 - run[:, None])) if run @ known.sum(1) else whole).loadings)
+            for run in membership.T
+        ]
         readout = replace(whole, cross_fitted=(membership.argmax(1), torch.stack(without)))
         logits = readout.values
         spread = (logits.square().sum() / logits.count_nonzero().clamp_min(1)).sqrt().clamp_min(1e-9)

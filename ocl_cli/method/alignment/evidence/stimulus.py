@@ -1,7 +1,7 @@
 """A shared stimulus: time courses that everybody has give each participant corresponding features."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -46,7 +46,7 @@ class SharedStimulus(Evidence):
         evidence = cls._spanning(parts, setup.constants)
         for one in participants:
             evidence.check(one)
-        return evidence
+        return replace(evidence, axes=evidence._first(evidence.courses.shape[1]))
 
     def features(self, participant: Participant, setup: Setup) -> Projection:
         assert participant.shared is not None

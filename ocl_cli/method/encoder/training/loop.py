@@ -46,7 +46,7 @@ def train_encoder(
     encoder = encoder.note_design(labelled)
     kind = RECIPES.get(encoder.architecture.kind, Recipe)
     start = Trained(encoder, encoder, notes=kind.notes(encoder, labelled))
-    if not labelled or settings.iterations == 0 or not list(encoder.parameters()):
+    if not labelled or not kind.is_wanted(labelled, settings) or not list(encoder.parameters()):
         return start
     random = torch.Generator().manual_seed(settings.random_seed)
     with enough_memory("fitting the encoder"), torch.enable_grad():

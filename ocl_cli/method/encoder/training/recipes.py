@@ -56,6 +56,11 @@ class Recipe(ABC):
         """Warnings for whoever reads the results."""
         return ()
 
+    @staticmethod
+    def is_wanted(series: list[Series], settings: NetworkSettings) -> bool:
+        """Whether to train at all."""
+        return settings.iterations != 0
+
     @abstractmethod
     def prepare(self) -> None:
         """Resolve the settings that were left open."""
@@ -112,6 +117,11 @@ class AnchoredRecipe(Recipe):
     EXCERPT_ROWS = 512
     VALIDATION_ROWS = 1536
     REFERENCE_ROWS = 256
+
+    @staticmethod
+    def is_wanted(series: list[Series], settings: NetworkSettings) -> bool:
+        """Samples without times have nothing to pool over, so they are trained on only on request."""
+        return series[0].times is not None if settings.iterations is None else settings.iterations > 0
 
     def prepare(self) -> None:
         pretrained, timed = self.learner.online.pretrained, self.training[0].times is not None
