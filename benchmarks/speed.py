@@ -1,7 +1,7 @@
 """Time and peak memory on the CPU, beside BrainIAK's SRM in the same run.
 
     pip install brainiak mpich
-    python -m benchmarks.speed [reference] [scaling] [commands]
+    python -m benchmarks.speed [reference] [linear] [scaling] [commands]
 
 Each measurement runs in a process of its own. Times include reading the matrices from disk and exclude the
 imports; peak memory is the whole process's.
@@ -48,6 +48,13 @@ def leave_one_out(study: list[Labelled]) -> None:
         )
 
 
+def linear_leave_one_out(study: list[Labelled]) -> None:
+    from ocl_cli.evaluation.baselines.linear import predict_linear
+
+    for one in study:
+        predict_linear([other for other in study if other is not one], one.participant)
+
+
 def srm_fit_and_embed(study: list[Labelled]) -> None:
     from brainiak.funcalign.srm import SRM
 
@@ -92,6 +99,14 @@ def reference(folder: Path) -> None:
     compare(report("OCL_zero: leave one out", leave_one_out, study), srm, "SRM")
 
 
+def linear(folder: Path) -> None:
+    from benchmarks.studies import study
+
+    people, peer = study("cerebellum"), "ocl_cli.evaluation.baselines.linear"
+    base = report("linear: leave one out of cerebellum", linear_leave_one_out, people, peer)
+    compare(report("ocl: leave one out of cerebellum", leave_one_out, people), base, "linear")
+
+
 def scaling(folder: Path) -> None:
     few = report("10 participants", fit_and_embed, reference_study(folder))
     compare(report("100 participants", fit_and_embed, reference_study(folder, 100)), few, "10")
@@ -128,7 +143,7 @@ def commands(folder: Path) -> None:
 
 
 def main() -> None:
-    sections = {section.__name__: section for section in (reference, scaling, commands)}
+    sections = {section.__name__: section for section in (reference, linear, scaling, commands)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sections", nargs="*", metavar="SECTION")
     chosen = parser.parse_args().sections or list(sections)

@@ -1,8 +1,8 @@
 """The real and simulated studies of the accuracy benchmarks, and leaving one participant out of them."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import confusion_matrix
 
 from ocl_cli.bids import open_study
+from ocl_cli.errors import DataError
+from ocl_cli.evaluation.baselines.linear import predict_linear
 from ocl_cli.method import Model, fit
 from ocl_cli.method.constants import Constants
 from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels
@@ -30,6 +32,7 @@ REAL: dict[str, dict[str, Any]] = {
     "sherlock": _SCENES,
     "sherlock, shared task": _SCENES | {"shared_task": "part1"},
     "haxby": _HAXBY,
+    "haxby, events": _HAXBY | {"samples": "events"},
     "haxby, native": _HAXBY | {"common_space": "no"},
     "fingers": {},
     "hands": {},
@@ -44,6 +47,9 @@ SIMULATED: dict[str, dict[str, Any]] = {
     "common space": {"anatomy": "common"},
     "one run, common space": {"anatomy": "common", "runs": 1, "trials": 6},
     "noise": {"signal": 0, "order": "shared"},
+    "noise, common space": {"signal": 0, "order": "shared", "anatomy": "common"},
+    "100 classes": {"data": "betaseries", "classes": 100, "runs": 2, "trials": 1, "voxels": 20_000}
+    | {"anatomy": "common", "shared_anatomy": 0.8, "signal": 3},
 }
 
 
@@ -68,7 +74,9 @@ class Outcome:
 
 @cache
 def study(name: str) -> list[Labelled]:
-    """A real or simulated study."""
+    """A real or simulated study, or NAME + ", as noise"."""
+    if name.endswith(", as noise"):
+        return as_noise(study(name.removesuffix(", as noise")))
     if name in SIMULATED:
         return simulate_participants(SimulationSettings(**SIMULATED[name]))
     opened = open_study(DATA / name.split(",")[0], InputSettings(**REAL[name]))
@@ -111,6 +119,27 @@ def with_classes_absent(one: Labelled, random: np.random.Generator) -> Labelled:
     """Without 40% of the classes."""
     classes = np.unique(one.labels[one.has_class])
     return one.take(~np.isin(one.labels, random.permutation(classes)[: round(0.4 * len(classes))]))
+
+
+def as_noise(people: Sequence[Labelled]) -> list[Labelled]:
+    """White noise in the place of everybody's samples, with their own timing and labels."""
+    random = np.random.default_rng(0)
+    noise = (random.standard_normal(one.participant.samples.shape, np.float32) for one in people)
+    return [
+        replace(one, participant=replace(one.participant, samples=samples))
+        for one, samples in zip(people, noise, strict=True)
+    ]
+
+
+def linear(people: Sequence[Labelled], one: Labelled, given: Array | None = None) -> float:
+    """The `linear` baseline's accuracy on somebody, trained on the other people; NaN where it cannot run."""
+    others = [other for other in people if other.participant.name != one.participant.name]
+    scored = one.has_class if given is None else one.has_class & ~given
+    try:
+        predicted = predict_linear(others, one.participant, known_labels(one, given))
+    except DataError:
+        return np.nan
+    return float((predicted == one.labels)[scored].mean())
 
 
 def mean(outcomes: Iterable[Outcome], measure: str = "accuracy") -> float:
