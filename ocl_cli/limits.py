@@ -13,6 +13,9 @@ MAX_VALUES = 4_000_000_000
 
 MAX_CLASSES = 128
 
+MAX_REGIONS = 2_000
+"""Regions of an atlas that are analysed in one command."""
+
 MAX_EVENTS = 5_000
 """Events per run."""
 

@@ -25,7 +25,7 @@ from ocl_cli.settings.inputs import InputSettings
 
 _FINGERPRINT_VERSION = 1
 _PER_RUN_SPACES = ("native", "func", "boldref", "scanner")
-_LOCATIONS = ("raw", "derivatives", "dataset", "mask", "bids_filter_file", "calibration_labels")
+_LOCATIONS = ("raw", "derivatives", "dataset", "mask", "regions", "bids_filter_file", "calibration_labels")
 """Settings that say where files are. What the files hold enters a fingerprint, but not where they lie."""
 
 
@@ -140,6 +140,8 @@ class Study:
         first = digest(
             _FINGERPRINT_VERSION, chosen, files, timing, confounds, place, region.voxels, inventory.known
         )
+        if region.parts:
+            first = digest(first, list(region.parts), *(part.columns for part in region.parts.values()))
         rest = [full_digest(path, self.work_dir) for path in paths]
         return first + digest(rest) if any(rest) else first
 

@@ -52,7 +52,7 @@ class Mask:
             )
 
     def on(self, grid: Grid) -> Array:
-        """(grid.size,) True for the selected places, by nearest neighbour."""
+        """(grid.size,) the selection by nearest neighbour: True, or an atlas's code, and else zero."""
         if isinstance(grid, SurfaceGrid):
             return np.concatenate(
                 [self._surface(_STRUCTURES[side], count) for side, count in grid.vertices.items()]
@@ -61,7 +61,7 @@ class Mask:
             return self._on_grayordinates(grid.axis)
         if self.grid is not None and self.grid.matches(grid):
             return self.parts[VOLUME]
-        inside = np.zeros(grid.size, dtype=bool)
+        inside = np.zeros(grid.size, self._dtype)
         if self.grid is not None:
             near = box_around(self.grid, np.flatnonzero(self.parts[VOLUME]), grid)
             for piece in np.split(near, range(_CHUNK, len(near), _CHUNK)):
@@ -75,8 +75,12 @@ class Mask:
             return np.count_nonzero(nearest(grid, self.grid.affine, indices) >= 0) / self.size
         return min(1.0, np.count_nonzero(self.on(grid)) / self.size)
 
+    @property
+    def _dtype(self) -> Any:
+        return next(iter(self.parts.values())).dtype
+
     def _on_grayordinates(self, axis: Any) -> Array:
-        inside = np.zeros(len(axis), dtype=bool)
+        inside = np.zeros(len(axis), self._dtype)
         for structure, count in axis.nvertices.items():
             rows = axis.name == structure
             inside[rows] = self._surface(structure, count)[axis.vertex[rows]]
@@ -88,7 +92,7 @@ class Mask:
         if self.grid is None:
             return np.zeros(len(indices), dtype=bool)
         found = nearest(self.grid, affine, indices)
-        return (found >= 0) & self.parts[VOLUME][found]
+        return (found >= 0) * self.parts[VOLUME][found]
 
     def _surface(self, structure: str, count: int) -> Array:
         part = self.parts.get(structure, np.zeros(count, dtype=bool))

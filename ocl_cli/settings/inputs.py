@@ -56,7 +56,12 @@ class SignalSettings(Settings):
     mask: Path | None = setting(
         None, "A mask, probability map or atlas; may hold {subject}, {site} and {hemi}.", metavar="PATH"
     )
-    mask_label: tuple[str, ...] = setting((), "The atlas regions to unite, by number or name.", metavar="N")
+    regions: Path | None = setting(
+        None, "An atlas, given as for --mask, whose regions are analysed apart and combined.", metavar="ATLAS"
+    )
+    mask_label: tuple[str, ...] = setting(
+        (), "The regions to unite in --mask, or to pick from --regions, by number or name.", metavar="N"
+    )
     mask_threshold: float | None = setting(None, "Keep mask values above this; 0.5 for probability maps.")
     resample: float | None = setting(
         None, "Resample volumes to this voxel size.", least=0.5, most=30, metavar="MM"
@@ -105,7 +110,11 @@ class InputSettings(LabelSettings, SignalSettings, SelectionSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.mask is None and (self.mask_label or self.mask_threshold is not None):
+        if self.regions and (self.mask or self.mask_threshold is not None):
+            raise UsageError(
+                "--regions takes the place of --mask and --mask-threshold. Pick regions with --mask-label."
+            )
+        if self.mask_image is None and (self.mask_label or self.mask_threshold is not None):
             raise UsageError("--mask-label and --mask-threshold need an image: add --mask PATH.")
         if self.mask_label and self.mask_threshold is not None:
             raise UsageError("Give --mask-label for an atlas or --mask-threshold for a map, not both.")
@@ -118,3 +127,8 @@ class InputSettings(LabelSettings, SignalSettings, SelectionSettings):
         for item in self.condition_map:
             if not all(item.rpartition("=")):
                 raise UsageError(f"--condition-map takes OLD=NEW or SITE:OLD=NEW, not {item!r}.")
+
+    @property
+    def mask_image(self) -> Path | None:
+        """The image that says which voxels are read."""
+        return self.regions or self.mask

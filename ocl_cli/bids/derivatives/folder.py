@@ -89,7 +89,7 @@ class Derivatives:
     def participant_file(self, entities: Mapping[str, str], suffix: str, extension: str = ".tsv") -> Path:
         """A file with these entities (short keys, in order, starting with `sub`) and our `desc`."""
         # BIDS puts these after all others, `hemi` among them.
-        keys = sorted(entities, key=lambda key: key in ("space", "res", "den"))
+        keys = sorted(entities, key=lambda key: (key == "label", key in ("space", "res", "den")))
         pairs = [f"{key}-{entities[key]}" for key in keys if key != "desc"]
         folders = [f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities]
         return self.root.joinpath(

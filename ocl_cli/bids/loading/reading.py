@@ -109,6 +109,7 @@ def load(
         np.concatenate(events),
         _files(inventory),
         region.grid,
+        {name: part.among(measured) for name, part in region.parts.items()},
     )
 
 

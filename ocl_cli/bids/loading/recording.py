@@ -1,6 +1,6 @@
 """What reading one participant gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ocl_cli.bids.metadata.labels import stretches
+from ocl_cli.imaging.atlases import ALL, Part
 from ocl_cli.imaging.grids import Grid
 from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, Participant, is_class
 
@@ -42,6 +43,19 @@ class Recording:
     """(T,) the event that each sample belongs to, numbered over all runs; -1 for none."""
     files: tuple[RunFile, ...]
     grid: Grid
+    regions: dict[str, Part] = field(default_factory=dict)
+    """The regions of `--regions`, by name. One that this participant's atlas lacks is absent."""
+
+    def in_region(self, name: str) -> "Recording":
+        """The recording with only this region's voxels; for `all`, with those of every region.
+
+        The files' entities gain the region's `label`.
+        """
+        part = None if name == ALL else self.regions[name]
+        participant = in_columns(self.participant, part.columns) if part else self.participant
+        entity = {"label": part.label if part else ALL}
+        files = tuple(replace(file, entities=file.entities | entity) for file in self.files)
+        return replace(self, participant=participant, files=files, regions={})
 
     @property
     def labelled(self) -> Labelled:
@@ -100,3 +114,14 @@ class Summary:
     def has_shared(self) -> bool:
         """Whether the participant has the shared task."""
         return self.shared_volumes > 0
+
+
+def in_columns(participant: Participant, columns: Array) -> Participant:
+    """The same participant with only these columns, in memory."""
+    shared = participant.shared
+    return replace(
+        participant,
+        samples=np.asarray(participant.samples).take(columns, axis=1),
+        voxels=participant.voxels[columns],
+        shared=shared and replace(shared, samples=np.asarray(shared.samples).take(columns, axis=1)),
+    )

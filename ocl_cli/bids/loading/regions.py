@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from ocl_cli.bids.query.scans import Scan
 from ocl_cli.bids.query.selection import Selection
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.findings import Problems, Remarks
+from ocl_cli.imaging.atlases import Part, split_atlas
 from ocl_cli.imaging.grids import Grid, VolumeGrid
 from ocl_cli.imaging.images import Series
 from ocl_cli.imaging.masks import VOLUME, Mask, read_mask
@@ -37,6 +38,8 @@ class Region:
     sources: tuple[Path, ...]
     space: str | None
     """The space and the grid, where columns correspond between participants."""
+    parts: dict[str, Part] = field(default_factory=dict)
+    """The regions of `--regions`, by name."""
 
 
 def find_region(
@@ -50,15 +53,17 @@ def find_region(
     first = selection.main[0]
     grid = _common_grid(first, series, inputs, remarks)
     brain_masks = tuple(dict.fromkeys(filter(None, map(selection.dataset.brain_mask, series))))
-    if inputs.mask is not None:
-        paths = _mask_paths(inputs.mask, selection, site)
+    parts: dict[str, Part] = {}
+    if (image := inputs.mask_image) is not None:
+        paths = _mask_paths(image, selection, site)
         mask = read_mask(paths)
-        lookup = mask.path.with_name(mask.path.name.removesuffix(".gz")).with_suffix(".tsv")
-        if VOLUME not in mask.names and not all(map(str.isdecimal, inputs.mask_label)) and lookup.exists():
-            table = read_table(lookup, ("index", "name"))
-            mask.names[VOLUME] = dict(zip(table.texts("name"), table.numbers("index"), strict=True))
-        mask.select(inputs.mask_label, inputs.mask_threshold, remarks)
-        voxels = np.flatnonzero(mask.on(grid))
+        if inputs.regions or not all(map(str.isdecimal, inputs.mask_label)):
+            _read_names(mask)
+        if inputs.regions:
+            voxels, parts = split_atlas(mask, inputs.mask_label, grid)
+        else:
+            mask.select(inputs.mask_label, inputs.mask_threshold, remarks)
+            voxels = np.flatnonzero(mask.on(grid))
         _report_overlap(mask, len(voxels), first, series[first].grid, remarks)
         if brain_masks or first.is_bold:
             check_in_brain(mask.path, grid, voxels, series[first], brain_masks[:3], remarks)
@@ -66,14 +71,23 @@ def find_region(
     else:
         sources = brain_masks
         voxels = _intersection(sources, grid, remarks) if sources else _field_of_view(series[first], grid)
-    has_own_mask = "{subject}" in str(inputs.mask)
-    if first.is_native and inputs.mask and not has_own_mask and inputs.common_space != "yes":
+    has_own_mask = "{subject}" in str(image)
+    if first.is_native and image and not has_own_mask and inputs.common_space != "yes":
         remarks.warn(
-            f"One mask, {inputs.mask}, serves all brains in native space. "
+            f"One mask, {image}, serves all brains in native space. "
             "For one each, put {subject} in its path."
         )
     is_common = inputs.common_space == "yes" if inputs.common_space else not (first.is_native or has_own_mask)
-    return Region(grid, voxels, sources, f"{first.choice(['cohort'])} {grid.name}" if is_common else None)
+    space = f"{first.choice(['cohort'])} {grid.name}" if is_common else None
+    return Region(grid, voxels, sources, space, parts)
+
+
+def _read_names(mask: Mask) -> None:
+    """A volume's regions are named by the table beside it, if there is one."""
+    lookup = mask.path.with_name(mask.path.name.removesuffix(".gz")).with_suffix(".tsv")
+    if VOLUME not in mask.names and lookup.exists():
+        table = read_table(lookup, ("index", "name"))
+        mask.names[VOLUME] = dict(zip(table.texts("name"), table.numbers("index"), strict=True))
 
 
 def _common_grid(first: Scan, series: dict[Scan, Series], inputs: InputSettings, remarks: Remarks) -> Grid:

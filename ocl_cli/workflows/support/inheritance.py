@@ -20,7 +20,7 @@ PREPARATION = (
 )
 """How samples are made. These travel with a model to any data set."""
 
-_MASK = ("mask", "mask_label", "mask_threshold")
+_MASK = ("mask", "regions", "mask_label", "mask_threshold")
 _PARTS_OF_THE_DATA_SET = (
     *("task", "space", "input", "common_space", "shared_task", "shared_step", *_MASK),
     *("label_column", "conditions", "ignore_conditions", "condition_map"),
@@ -47,7 +47,7 @@ def inherited_settings(
     else:
         names = [name for name in InputSettings.types() if name not in CALIBRATION]
     stored = model.provenance.get("inputs", {})
-    if "mask" in given or not _mask_exists(stored.get("mask")):
+    if given.keys() & {"mask", "regions"} or not _mask_exists(stored.get("mask") or stored.get("regions")):
         names = [name for name in names if name not in _MASK]
     offered = {name: stored[name] for name in names if name in stored} | model.settings.to_dict()
     defaults = InputSettings().to_dict() | MethodSettings().to_dict()

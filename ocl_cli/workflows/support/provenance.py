@@ -55,7 +55,7 @@ def recorded_settings(study: Study, inputs: InputSettings, method: MethodSetting
     """The settings in a form that stays equal when files move or flags are spelt in another way."""
     values = absolute_inputs(inputs) | method.to_dict()
     values |= {name: sorted(set(values[name])) for name in ORDERLESS}
-    for name in ("mask", "bids_filter_file", "calibration_labels"):
+    for name in ("mask", "regions", "bids_filter_file", "calibration_labels"):
         if (path := getattr(inputs, name)) is not None:
             values[name] = _file_identity(path, study)
     if start := start_folder(method):

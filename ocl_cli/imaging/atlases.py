@@ -1,0 +1,100 @@
+"""Atlases: each numbered or named region as columns on a grid."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ocl_cli.errors import DataError
+from ocl_cli.findings import listed
+from ocl_cli.imaging.grids import Grid
+from ocl_cli.imaging.masks import Mask
+from ocl_cli.limits import MAX_REGIONS
+from ocl_cli.participant import Array
+
+ALL = "all"
+"""The name of the regions combined. An atlas's own region of that name goes by its number."""
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One region of an atlas, in one participant."""
+
+    number: int
+    """Its value in the atlas."""
+    label: str
+    """Its name in file names: letters and digits."""
+    columns: Array
+    """Rising positions among the participant's voxels. There may be none."""
+
+    def among(self, kept: Array) -> "Part":
+        """The region once only the voxels where `kept` is True remain."""
+        return replace(self, columns=np.flatnonzero(kept).searchsorted(self.columns[kept[self.columns]]))
+
+
+def split_atlas(atlas: Mask, wanted: Sequence[str], grid: Grid) -> tuple[Array, dict[str, Part]]:
+    """The flat indices of the atlas's voxels on `grid`, and its regions by name, else by number.
+
+    `wanted` picks regions by name or number; without any, all are taken. Like a mask's label, a name that
+    both hemispheres use is one region. The atlas is left as the mask of the picked regions.
+    """
+    _check_whole_numbers(atlas)
+    picked = {label.lstrip("0") if label.isdecimal() else label for label in wanted}
+    numbers: dict[str, int] = {}
+    codes: dict[str, int] = {}
+    for key, values in atlas.parts.items():
+        names = {number: name for name, number in atlas.names.get(key, {}).items() if _can_name(name)}
+        present, places = np.unique(np.rint(np.nan_to_num(values)).clip(0), return_inverse=True)
+        lookup = np.zeros(len(present), np.int32)
+        for index, number in enumerate(map(int, present)):
+            name = names.get(number, str(number))
+            numbers.setdefault(name, number)
+            if number and (not picked or picked & {name, str(number)}):
+                lookup[index] = codes.setdefault(name, len(codes) + 1)
+        atlas.parts[key] = lookup[places]
+    _check_count(atlas, len(codes), wanted, [name for name, number in numbers.items() if number])
+    placed, labels = atlas.on(grid), _file_labels(numbers)
+    voxels = np.flatnonzero(placed)
+    order = np.argsort(placed[voxels], kind="stable")
+    columns = np.split(order, placed[voxels][order].searchsorted(np.arange(2, len(codes) + 1)))
+    return voxels, {name: Part(numbers[name], labels[name], columns[codes[name] - 1]) for name in codes}
+
+
+def _can_name(name: str) -> bool:
+    return name.strip().casefold() not in ("", "n/a", ALL) and not name.isdecimal()
+
+
+def _file_labels(numbers: dict[str, int]) -> dict[str, str]:
+    """Names without their other characters. The number tells apart those that this makes alike."""
+    plain = {name: re.sub("[^A-Za-z0-9]", "", name)[:64] for name in numbers}
+    counts = Counter(label.casefold() for label in (*plain.values(), "", ALL))
+    return {
+        name: label if counts[label.casefold()] == 1 or name.isdecimal() else f"{label}x{numbers[name]}"
+        for name, label in plain.items()
+    }
+
+
+def _check_whole_numbers(atlas: Mask) -> None:
+    for values in atlas.parts.values():
+        values = values[~np.isnan(values)]
+        if not np.isfinite(values).all() or (np.abs(values - np.rint(values)) >= 1e-3).any():
+            raise DataError(
+                f"{atlas.path} is no atlas: its values are not whole numbers. If it was resampled, do that "
+                "again by nearest neighbour. A probability map is one region, so give it to --mask."
+            )
+
+
+def _check_count(atlas: Mask, count: int, wanted: Sequence[str], present: Sequence[str]) -> None:
+    if count > MAX_REGIONS:
+        raise DataError(
+            f"{atlas.path} has {count:,} regions; the limit is {MAX_REGIONS:,}. "
+            "Pick some with --mask-label, or use --searchlight."
+        )
+    if not count and wanted:
+        raise DataError(
+            f"--mask-label {listed(wanted)} picks no region of {atlas.path}. It has: {listed(present, 40)}."
+        )
+    if not count:
+        raise DataError(f"The atlas {atlas.path} is empty: it has no value above 0. Check the file.")
