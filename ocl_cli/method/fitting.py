@@ -130,6 +130,7 @@ def _fit(
         history=trained.history,
         notes=trained.notes + (ALONE,) * (len(training) == 1),
         surrogate=Surrogate.of(series, len(states), step, block_seconds(training)),
+        cross_fitted=tuple((one.name, own) for (one, _), own in zip(aligned, series, strict=True)),
     )
     return fit_decoder(model, series, trained.online)
 

@@ -81,6 +81,8 @@ class Model:
     """For a model of an earlier format: from its digest in this one to the digest that it was known by."""
     provenance: dict[str, Any] = field(default_factory=dict, metadata=NOT_STORED)
     """Whatever was saved along with the model."""
+    cross_fitted: tuple[tuple[str, Series], ...] = field(default=(), metadata=NOT_STORED, repr=False)
+    """While it is fresh: the names and labelled series that it was trained on. Calibrated ones come last."""
 
     @property
     def setup(self) -> Setup:
