@@ -44,6 +44,25 @@ class StoredMatrix:
 
 
 @dataclass(frozen=True, eq=False)
+class Rows:
+    """Some rows of a matrix, which stay where that is until they are read."""
+
+    matrix: Matrix
+    rows: Array
+    """Rising row numbers."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.rows), self.matrix.shape[1]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        rows = self.rows
+        is_unbroken = len(rows) and rows[-1] - rows[0] < len(rows)
+        chosen = np.asarray(self.matrix)[slice(rows[0], rows[-1] + 1) if is_unbroken else rows]
+        return np.array(chosen, dtype=dtype, copy=copy or None)
+
+
+@dataclass(frozen=True, eq=False)
 class Stimulus:
     """Responses to a stimulus that everybody had at the same time."""
 
@@ -51,6 +70,8 @@ class Stimulus:
     """(S, V), cleaned, in the participant's own columns. Unusable volumes are left out."""
     moments: Array
     """(S,) rising integers. Equal values in two participants mean the same instant of the stimulus."""
+    in_time: bool = True
+    """False for response estimates, whose moments stand for labels and have no order."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,21 +96,46 @@ class Participant:
     """Names the space and grid. Where two participants' are equal, equal `voxels` correspond."""
     shared: Stimulus | None = None
     site: str | None = None
+    tested: Array | None = None
+    """(T,) for cross-decoding, True for the runs that meet an alignment fitted on the others alone."""
     derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
     """Label-free results, such as the factorisation, that the method keeps so as to compute them once."""
 
     def __len__(self) -> int:
         return len(self.runs)
 
+    @property
+    def fitted_rows(self) -> Array:
+        """(T,) True for the samples that may shape the alignment: all but the `tested` ones."""
+        return np.ones(len(self), bool) if self.tested is None else ~self.tested
+
+    @property
+    def fitted(self) -> "Participant":
+        """The participant without the `tested` samples; the same object each time."""
+        if self.tested is None:
+            return self
+        if "fitted" not in self.derived:
+            self.derived["fitted"] = self.part(self.fitted_rows)
+        return self.derived["fitted"]
+
+    def part(self, chosen: Array) -> "Participant":
+        """The samples where `chosen` (T,) is True as a participant of their own, without a copy."""
+        rows = np.flatnonzero(chosen)
+        return replace(self._with(Rows(self.samples, rows), rows), tested=None)
+
     def take(self, rows: Array) -> "Participant":
         """The same participant with only these samples."""
+        return self._with(np.asarray(self.samples)[rows], rows)
+
+    def _with(self, samples: Matrix, rows: Array) -> "Participant":
         return replace(
             self,
-            samples=np.asarray(self.samples)[rows],
+            samples=samples,
             runs=self.runs[rows],
             usable=self.usable[rows],
             times=None if self.times is None else self.times[rows],
             noise_scale=None if self.noise_scale is None else self.noise_scale[rows],
+            tested=None if self.tested is None else self.tested[rows],
         )
 
 

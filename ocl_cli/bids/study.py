@@ -79,6 +79,12 @@ class Study:
         """The tasks that give the samples."""
         return sorted({scan.task for found in self._selections.values() for scan in found.main})
 
+    @property
+    def sessions(self) -> list[str]:
+        """Likewise the sessions, where there are any."""
+        scans = [scan for found in self._selections.values() for scan in found.main]
+        return sorted({scan.entities["ses"] for scan in scans if "ses" in scan.entities})
+
     @cached_property
     def links(self) -> dict[str, Path]:
         """Every folder that is read from, by the name that BIDS URIs give it."""

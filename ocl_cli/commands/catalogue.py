@@ -97,7 +97,8 @@ class Invocation:
 def _on_data(name: str, options: type[Settings], *levels: str) -> Command:
     groups: dict[str, type[Settings]] = {"Participants": own.ParticipantSettings}
     groups |= {f"Options of {name}": options, "Input": InputSettings, "Method": MethodSettings}
-    return Command(name, groups, arguments=("BIDS_DIR", "OUT_DIR", "|".join(levels)), levels=levels)
+    unused = () if name in ("classify", "evaluate") else ("test_task", "test_session")
+    return Command(name, groups, unused, ("BIDS_DIR", "OUT_DIR", "|".join(levels)), levels)
 
 
 _NO_METHOD = ("name", "work_dir", "device")

@@ -33,7 +33,7 @@ class SelectionSettings(Settings):
         None, "Sample the shared task at this step, where TRs differ.", least=0.1, metavar="SECONDS"
     )
     calibration_run: tuple[str, ...] = setting(
-        (), "Runs (1, ses-02_run-1) whose labels may be used when held out; never scored.", metavar="RUN"
+        (), "Runs (1, ses-02_run-1, all) whose labels may be used when held out; never scored.", metavar="RUN"
     )
     calibration_task: str | None = setting(
         None, "A localiser whose labels may be used when held out; never scored.", metavar="NAME"
@@ -41,12 +41,32 @@ class SelectionSettings(Settings):
     calibration_labels: Path | None = setting(
         None, "The table from `ocl suggest` with trial_type filled in; never scored.", metavar="FILE"
     )
+    test_task: str | None = setting(
+        None, "Fit on --task, freeze the alignment, and predict only this task.", metavar="NAME"
+    )
+    test_session: str | None = setting(
+        None, "Fit on other sessions, freeze the alignment, and predict only this one.", metavar="LABEL"
+    )
     site_column: str | None = setting(
         None, "The column of participants.tsv that names each participant's site.", metavar="NAME"
     )
     dataset: tuple[str, ...] = setting(
         (), "Further data sets, each one a site; SITE prefixes its participants' labels.", metavar="SITE=DIR"
     )
+
+    @property
+    def test_flags(self) -> str:
+        """`--test-task` and `--test-session` as they were given; empty without cross-decoding."""
+        given = {"--test-task": self.test_task, "--test-session": self.test_session}
+        return " ".join(f"{name} {value}" for name, value in given.items() if value)
+
+    @property
+    def tests_session(self) -> bool:
+        """Whether it is the session that keeps the tested runs from the fitted ones, and not the task."""
+        tasks = [name.removeprefix("task-") for name in self.task]
+        return bool(self.test_session) and (
+            not self.test_task or self.test_task.removeprefix("task-") in tasks
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,6 +144,18 @@ class InputSettings(LabelSettings, SignalSettings, SelectionSettings):
             raise UsageError("--rest-as-class needs --samples volumes: rest is not an event.")
         if self.shared_step is not None and self.shared_task is None:
             raise UsageError("--shared-step needs --shared-task.")
+        if "" in (self.test_task, self.test_session):
+            raise UsageError("--test-task or --test-session is empty. Is a shell variable unset?")
+        fitted = (*(() if self.test_session else self.task), self.shared_task, self.calibration_task)
+        if self.test_task and {
+            self.test_task,
+            f"task-{self.test_task}",
+            self.test_task.removeprefix("task-"),
+        } & {*fitted}:
+            raise UsageError(
+                f"Nothing may be fitted on --test-task {self.test_task}, so it cannot also be --task, "
+                "--shared-task or --calibration-task."
+            )
         for item in self.condition_map:
             if not all(item.rpartition("=")):
                 raise UsageError(f"--condition-map takes OLD=NEW or SITE:OLD=NEW, not {item!r}.")

@@ -6,7 +6,8 @@ import numpy as np
 
 from ocl_cli.bids.checks.classes import check_contrasts, check_numbers, check_spellings
 from ocl_cli.bids.checks.images import check_intersection
-from ocl_cli.bids.checks.shared import Stimuli, check_order, read_stimuli
+from ocl_cli.bids.checks.shared import Stimuli, check_labels, check_order, read_stimuli
+from ocl_cli.bids.checks.tested import check_tested
 from ocl_cli.bids.loading.calibration import Answer
 from ocl_cli.bids.loading.inventory import Inventory
 from ocl_cli.bids.metadata.labels import REST, Vocabulary, plain_name
@@ -41,7 +42,12 @@ class Outline:
         self.stimuli: dict[int, Stimuli] = {
             part: read_stimuli(dataset, run.scan, inputs.label_column, vocabulary)
             for part, run in inventory.shared.items()
+            if run.timing
         }
+        self.shared_labels = {
+            label for run in inventory.shared.values() for label in run.labels[is_class(run.labels)]
+        }
+        """Of a shared task of response estimates."""
 
 
 def check_together(
@@ -59,6 +65,8 @@ def check_together(
         _check_shared(outlines, inputs, remarks)
     with problems.gather():
         _check_calibration(outlines, inputs, answers if is_everybody else (), remarks)
+    with problems.gather():
+        check_tested([one.summary for one in outlines], inputs, remarks)
     with problems.gather():
         _check_voxels(outlines, remarks)
     problems.raise_any()
@@ -87,11 +95,15 @@ def _check_conditions(
 def _check_shared(outlines: Sequence[Outline], inputs: InputSettings, remarks: Remarks) -> None:
     if inputs.shared_task is None:
         return
-    lacking = [one.name for one in outlines if not one.stimuli]
+    lacking = [one.name for one in outlines if not one.stimuli and not one.shared_labels]
     if len(lacking) == len(outlines):
         raise NoMatchError(
-            f"--shared-task {inputs.shared_task} matches no BOLD series in the selected space."
+            f"--shared-task {inputs.shared_task} matches no BOLD series, and no response estimates with "
+            "labels, in the selected space."
         )
+    check_labels(
+        {one.name: one.shared_labels for one in outlines if one.name not in lacking}, inputs.shared_task
+    )
     if lacking:
         remarks.warn(f"Participants {listed(lacking)} lack the shared task {inputs.shared_task}.")
     if len({tuple(one.stimuli) for one in outlines if one.stimuli}) > 1:

@@ -9,7 +9,7 @@ from ocl_cli.bids.metadata.labels import Vocabulary
 from ocl_cli.bids.metadata.tables import is_missing
 from ocl_cli.bids.query.layout import Dataset
 from ocl_cli.bids.query.scans import Scan
-from ocl_cli.errors import OclError
+from ocl_cli.errors import DataError, OclError
 from ocl_cli.findings import Remarks, listed
 
 Stimuli = tuple[tuple[float, str], ...]
@@ -55,6 +55,22 @@ def check_order(stimuli: Mapping[str, Stimuli], task: str, remarks: Remarks) -> 
             f"sub-{usual}. Its volumes are paired by time, so it aligns them wrongly. Choose a task that was "
             "the same for everybody or, if those events are responses, name them in --ignore-conditions."
         )
+
+
+def check_labels(labels: Mapping[str, set[str]], task: str) -> None:
+    """Refuse a shared task of estimates whose labels do not match. For BOLD the sets are empty."""
+    counts = Counter(label for own in labels.values() for label in own)
+    for name, own in labels.items() if counts and len(labels) > 1 else ():
+        if not own:
+            raise DataError(
+                f"--shared-task {task} is BOLD for sub-{name}, but response estimates for others. "
+                "Give everybody the same kind."
+            )
+        if sum(counts[label] > 1 for label in own) < 2:
+            raise DataError(
+                f"The estimates of --shared-task {task} are matched by label, but of those of sub-{name} "
+                f"({listed(sorted(own), 5)}) the others have fewer than two. See --condition-map."
+            )
 
 
 def _share_missed(usual: Stimuli, own: Stimuli) -> float:

@@ -23,12 +23,14 @@ def calibration_runs(
     wanted: Sequence[str], runs: Mapping[int, Mapping[str, str]], remarks: Remarks
 ) -> list[int]:
     """The numbers of the runs that `--calibration-run` names, given each run's entities."""
+    if "all" in wanted:
+        return list(runs)
     chosen = []
     for text in wanted:
         query = parse_entities(text.split("_")) if "-" in text else {"run": text}
         if query is None:
             raise UsageError(
-                f"--calibration-run takes a number or entities such as ses-02_run-1, not {text!r}."
+                f"--calibration-run takes a number, entities such as ses-02_run-1, or all; not {text!r}."
             )
         found = [
             number

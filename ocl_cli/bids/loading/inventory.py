@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ocl_cli.bids.checks.tested import check_grids
 from ocl_cli.bids.loading.calibration import Answer, answered_labels, calibration_runs
+from ocl_cli.bids.loading.matching import with_conditions
 from ocl_cli.bids.loading.recording import Summary
 from ocl_cli.bids.loading.regions import Region, find_region
 from ocl_cli.bids.loading.runs import Run, RunReader
@@ -18,7 +20,7 @@ from ocl_cli.errors import DataError
 from ocl_cli.findings import Problems, Remarks, listed
 from ocl_cli.imaging.images import Series
 from ocl_cli.limits import check_size
-from ocl_cli.participant import UNKNOWN, Array, Labels, is_class
+from ocl_cli.participant import UNKNOWN, Array, Labels, is_class, unknown_labels
 from ocl_cli.settings.inputs import InputSettings
 
 _MOST_SESSIONS = 1000
@@ -39,6 +41,8 @@ class Inventory:
     """(T,) each sample's run."""
     calibration: Array
     known: Labels
+    tested: tuple[Run, ...] = ()
+    """The last of `runs`, which cross-decoding predicts."""
 
 
 def take_inventory(
@@ -50,42 +54,53 @@ def take_inventory(
     is_film = selection.main[0].task == (inputs.shared_task or "-").removeprefix("task-")
     inputs = replace(inputs, samples="volumes") if is_film else inputs
     if inputs.samples == "volumes":
-        check_size(name, sum(series[scan].volumes for scan in scans if scan in series), 0)
+        check_size(
+            name, sum(series[scan].volumes for scan in (*scans, *selection.tested) if scan in series), 0
+        )
     reader = RunReader(selection.dataset, inputs, Vocabulary(inputs, site), remarks)
     unlabelled = (*selection.shared, *(selection.main if is_film else ()))
     read = problems.each(lambda scan: reader.read(scan, series[scan], scan not in unlabelled), series)
-    runs = _without_untimed(tuple(read[scan] for scan in scans if scan in read))
+    fitted = _without_untimed(tuple(read[scan] for scan in scans if scan in read))
+    fitted = tuple(replace(r, labels=unknown_labels(len(r))) if r.scan in unlabelled else r for r in fitted)
+    tested = _without_untimed(tuple(read[scan] for scan in selection.tested if scan in read))
+    runs, count = (*fitted, *tested), sum(map(len, fitted))
     if selection.main[0] in series:
         with problems.gather():
-            region = find_region(selection, series, site, inputs, remarks)
+            untested = {scan: one for scan, one in series.items() if scan not in selection.tested}
+            region = find_region(selection, untested, site, inputs, remarks)
             check_size(
                 name, sum(map(len, runs)), len(region.voxels), sum(one.volumes for one in series.values())
             )
     problems.raise_any()
+    check_grids(selection, series, inputs)
     _check_cleaning(name, runs, inputs, remarks)
     numbers, calibration = _number_runs(selection, runs, inputs, remarks)
-    answered = answered_labels(answers, name, runs, reader.vocabulary)
+    answered = answered_labels(answers, name, fitted, reader.vocabulary)
+    answered = np.r_[answered, unknown_labels(len(numbers) - count)]
     labels, usable = (
         np.concatenate([run.labels for run in runs]),
         np.concatenate([run.usable for run in runs]),
     )
     known = np.where(calibration & (answered == UNKNOWN), labels, answered)
+    shown = is_class(labels) & usable
     summary = Summary(
         name=name,
         kind="estimates" if runs[0].timing is None else "volumes" if runs[0].design is None else "events",
-        runs=len(np.unique(numbers)),
+        runs=len(np.unique(numbers[:count])),
         volumes=sum(run.series.volumes for run in runs),
         samples=len(labels),
         voxels=len(region.voxels),
-        classes=dict(sorted(Counter(labels[is_class(labels) & usable]).items())),
+        classes=dict(sorted(Counter(labels[:count][shown[:count]]).items())),
         space=region.space,
         shared_volumes=sum(series[scan].volumes for scan in selection.shared),
         calibration_samples=int(np.count_nonzero(is_class(known) & usable)),
         site=site,
+        tested_samples=len(labels) - count,
+        tested_classes=dict(sorted(Counter(labels[count:][shown[count:]]).items())),
     )
-    shared = _by_part([read[scan] for scan in selection.shared])
+    shared = _by_part([with_conditions(read[scan], reader.vocabulary) for scan in selection.shared])
     return Inventory(
-        summary, region, runs, shared, labels, numbers, calibration | (answered != UNKNOWN), known
+        summary, region, runs, shared, labels, numbers, calibration | (answered != UNKNOWN), known, tested
     )
 
 
@@ -136,6 +151,7 @@ def _number_runs(
     numbers: list[int] = []
     entities: list[dict[str, str]] = []
     localisers: list[int] = []
+    tested: list[int] = []
     for run in runs:
         parts = [run_label(part) for part in run.parts or [""] * len(run)]
         number_of = {part: len(entities) + rank for rank, part in enumerate(sorted(set(parts), key=natural))}
@@ -144,6 +160,8 @@ def _number_runs(
         entities += [own | {"run": part} if part else own for part in number_of]
         if run.scan in selection.calibration:
             localisers += number_of.values()
-    main = {number: found for number, found in enumerate(entities) if number not in localisers}
+        elif run.scan in selection.tested:
+            tested += number_of.values()
+    main = {number: found for number, found in enumerate(entities) if number not in localisers + tested}
     chosen = calibration_runs(inputs.calibration_run, main, remarks)
     return np.array(numbers), np.isin(numbers, chosen + localisers)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ocl_cli.bids.loading.cache import kept, masked
 from ocl_cli.bids.loading.inventory import Inventory
+from ocl_cli.bids.loading.matching import by_label
 from ocl_cli.bids.loading.recording import Recording, RunFile
 from ocl_cli.bids.loading.repeats import repeated_volumes
 from ocl_cli.bids.loading.runs import Run
@@ -62,7 +63,11 @@ def load(
         else _block(run, masked(run.series, region, inputs.smooth, work_dir), remarks)
         for run in inventory.shared.values()
     ]
-    measured = _measured(inventory, blocks + shared, remarks)
+    # Tested runs have no say in which voxels are used, nor in their scale.
+    fitted = [block for block in blocks if block.run not in inventory.tested]
+    measured = _measured(inventory, fitted + shared, remarks)
+    for block in blocks[len(fitted) :]:
+        _blank_unmeasured(block, measured, remarks)
     # The shared task comes first, so that volumes that aligned a participant are never the ones scored.
     copies = repeated_volumes(
         [(one.run, one.values, one.acquired) for one in shared + blocks], measured, remarks
@@ -72,7 +77,8 @@ def load(
         _clean(block, measured, noise_seed, summary.name)
     for group in (blocks, shared):
         if group and group[0].run.cleaner:
-            scale_together([block.values for block in group], [block.usable for block in group])
+            counted = [block.usable & (block.run not in inventory.tested) for block in group]
+            scale_together([block.values for block in group], counted)
     for block in blocks:
         if on_cleaned and (cleaner := block.cleaner):
             on_cleaned(block.run, cleaner, block.values, _event_weights(block, inputs))
@@ -95,6 +101,7 @@ def load(
         space=region.space,
         shared=_stimulus(dict(zip(inventory.shared, shared, strict=True)), inputs.shared_step, work_dir),
         site=summary.site,
+        tested=np.arange(len(usable)) >= len(usable) - summary.tested_samples if inputs.test_flags else None,
     )
     known = inventory.known if (inventory.known != UNKNOWN).any() else None
     firsts = np.cumsum([0, *(run.events.max() + 1 for run in runs)])
@@ -154,6 +161,17 @@ def _measured(inventory: Inventory, blocks: Sequence[_Block], remarks: Remarks) 
     return measured
 
 
+def _blank_unmeasured(block: _Block, measured: Array, remarks: Remarks) -> None:
+    """Voxels that a tested run lacks become zero, which is their mean once the run is centred."""
+    own = measured_voxels(block.values, block.acquired, [block.usable])
+    block.values[:, ~own] = 0
+    if lacking := np.count_nonzero(measured & ~own):
+        (remarks.warn if lacking > measured.sum() / 10 else remarks.note)(
+            f"{lacking:,} of the {measured.sum():,} fitted voxels are constant or NaN in "
+            f"{block.run.scan.file.path}, and add nothing to its predictions."
+        )
+
+
 def _clean(block: _Block, measured: Array, noise_seed: int | None, name: str) -> None:
     if not measured.all():
         block.values = block.values.compress(measured, axis=1)
@@ -204,6 +222,8 @@ def _stack(blocks: Sequence[_Block]) -> Array:
 def _stimulus(parts: dict[int, _Block], step: float | None, work_dir: Path | None) -> Stimulus | None:
     if not any(block.usable.any() for block in parts.values()):
         return None
+    if all(block.run.timing is None for block in parts.values()):
+        return by_label([(block.values, block.run.labels, block.usable) for block in parts.values()])
     parts, moments = dict(sorted(parts.items())), []
     for part, block in parts.items():
         assert block.run.timing is not None

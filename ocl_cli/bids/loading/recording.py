@@ -60,7 +60,13 @@ class Recording:
     @property
     def labelled(self) -> Labelled:
         """The participant as training data."""
-        return Labelled(self.participant, self.labels)
+        return Labelled(self.participant.fitted, self.labels[self.participant.fitted_rows])
+
+    @property
+    def predicted_files(self) -> list[RunFile]:
+        """All files or, in cross-decoding, the tested ones."""
+        tested = self.participant.tested
+        return [file for file in self.files if tested is None or tested[file.rows].any()]
 
     @property
     def scored(self) -> Array:
@@ -69,6 +75,8 @@ class Recording:
         An answer gives away its event and, as noise is shared over time, the rest of a block of its class.
         """
         revealed = np.isin(self.events, self.events[self.calibration]) & (self.events >= 0)
+        if self.participant.tested is not None:
+            revealed |= ~self.participant.tested
         if self.participant.kind != "estimates":
             blocks = stretches(self.labels, self.participant.runs)
             revealed |= np.isin(blocks, blocks[self.calibration])
@@ -109,6 +117,9 @@ class Summary:
     calibration_samples: int
     """Samples whose class may be used when the participant is held out."""
     site: str | None
+    tested_samples: int = 0
+    """Those of `samples` that cross-decoding predicts. They count in neither `runs` nor `classes`."""
+    tested_classes: dict[str, int] = field(default_factory=dict)
 
     @property
     def has_shared(self) -> bool:

@@ -27,6 +27,8 @@ class Selection:
     main: tuple[Scan, ...]
     calibration: tuple[Scan, ...]
     shared: tuple[Scan, ...]
+    tested: tuple[Scan, ...] = ()
+    """Those of `--test-task` or `--test-session`."""
 
     @property
     def name(self) -> str:
@@ -35,7 +37,7 @@ class Selection:
     @property
     def scans(self) -> tuple[Scan, ...]:
         """All that are read, each once."""
-        return tuple(dict.fromkeys((*self.main, *self.calibration, *self.shared)))
+        return tuple(dict.fromkeys((*self.main, *self.calibration, *self.tested, *self.shared)))
 
 
 def select(
@@ -51,7 +53,9 @@ def select(
             scans = one_version(series_by_condition(dataset, main[label]), remarks)
             calibration = selector.beside(scans[0], others[label], inputs.calibration_task, scans[0].is_bold)
             shared = selector.beside(scans[0], others[label], inputs.shared_task, is_bold=True)
-            selections.append(Selection(dataset, label, scans, calibration, shared))
+            shared = shared or selector.beside(scans[0], others[label], inputs.shared_task, is_bold=False)
+            tested = selector.tested(scans, others[label])
+            selections.append(Selection(dataset, label, scans, calibration, shared, tested))
     problems.raise_any()
     return selections
 
@@ -61,6 +65,8 @@ class _Selector:
         self.dataset, self.inputs, self.remarks = dataset, inputs, remarks
         self.queries = read_filters(inputs.bids_filter_file)
         self.sessions = [label.removeprefix("ses-") for label in inputs.session_label]
+        self.test_task = inputs.test_task and inputs.test_task.removeprefix("task-")
+        self.test_session = inputs.test_session and inputs.test_session.removeprefix("ses-")
         self.space, *parts = re.split("[:_]", (inputs.space or "").removeprefix("space-"))
         modifiers = parse_entities(parts)
         if modifiers is None:
@@ -108,6 +114,7 @@ class _Selector:
             scans = self._narrow(
                 scans, "--session-label", self.sessions, lambda scan: scan.entities.get("ses", "")
             )
+        scans = self._without_tested(scans)
         passed = [scan for scan in scans if passes(scan.file, self.queries.get(scan.file.suffix, {}))]
         if not passed:
             names = listed((scan.file.path.name for scan in scans), 5)
@@ -128,6 +135,30 @@ class _Selector:
         scans = prefer(scans, lambda scan: passes(scan.file, {**query, **self.modifiers}))
         scans = prefer(scans, lambda scan: passes(scan.file, {"ses": self.sessions}))
         return one_version(series_by_condition(self.dataset, scans), self.remarks) if scans else ()
+
+    def tested(self, main: Sequence[Scan], scans: list[Scan]) -> tuple[Scan, ...]:
+        """The images of the test task, or of the main tasks in the test session."""
+        if not self.inputs.test_flags:
+            return ()
+        scans = [scan for scan in scans if not self.test_session or self._in_test_session(scan)]
+        tasks = [self.test_task] if self.test_task else sorted({scan.task for scan in main})
+        return tuple(scan for task in tasks for scan in self.beside(main[0], scans, task, main[0].is_bold))
+
+    def _in_test_session(self, scan: Scan) -> bool:
+        return same_value(scan.entities.get("ses", "").casefold(), (self.test_session or "-").casefold())
+
+    def _without_tested(self, scans: list[Scan]) -> list[Scan]:
+        """Nothing is fitted on the test session or, where another task is tested, on that task."""
+        if self.inputs.tests_session:
+            kept = [scan for scan in scans if not self._in_test_session(scan)]
+        else:
+            kept = [scan for scan in scans if scan.task != self.test_task]
+        if not kept:
+            raise UsageError(
+                f"{self.inputs.test_flags} leaves nothing in {scans[0].root} to fit the alignment on. "
+                "Name another task with --task, or other sessions with --session-label."
+            )
+        return kept
 
     def _is_preprocessed(self, scan: Scan) -> bool:
         desc = scan.entities.get("desc")
