@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ocl_cli.errors import DataError
-from ocl_cli.method.alignment.base import Aligner, Alignment
+from ocl_cli.errors import DataError, UsageError
+from ocl_cli.method.alignment.base import Aligner, Alignment, Naming
 from ocl_cli.method.constants import Constants
 from ocl_cli.method.context import Setup
 from ocl_cli.method.decoding.decoders import Decoder, peaking_at
@@ -29,6 +29,9 @@ from ocl_cli.settings.method import MethodSettings
 
 LEAST_COVERAGE = 0.5
 """The share of the model's voxels that a participant in its space must have."""
+NOT_LINEAR = (
+    "Only a linear map can be frozen, but this method's encoder factors whatever samples it is given."
+)
 
 
 @dataclass(frozen=True)
@@ -160,26 +163,56 @@ class Model:
         self.aligner.check(participant)
 
     def align(self, participant: Participant, known: Labels | None = None) -> Alignment:
-        """Fit the participant's map into the group's frame. It can then be applied to their further runs."""
+        """Fit the participant's map into the group's frame."""
         self.check(participant)
         return self.aligner.align(participant, known, self.setup)
+
+    def freeze(self, participant: Participant, known: Labels | None = None) -> Alignment:
+        """Fit the participant's map as a linear one, whose `transform` serves their further samples."""
+        if not self.has_class_columns:
+            raise UsageError(f"{NOT_LINEAR} {remedies.ANCHOR}")
+        self.check(participant)
+        return self.aligner.freeze(participant, known, self.setup, self.encoder.adapt)
 
     def decode(self, participant: Participant, known: Labels | None = None) -> Decoding:
         """Align, embed and classify one participant.
 
         Parameters
         ----------
-        participant : T samples, all of which shape the alignment.
+        participant : T samples. All of them shape the alignment, but those that are marked as `tested`.
         known : (T,) the calibration labels, and `UNKNOWN` for all other samples.
         """
         participant = guard_decoding(participant, known, self.fingerprints)
         with enough_memory(f"decoding sub-{participant.name}"):
+            if participant.tested is not None:
+                return self._cross_decode(participant, known)
             alignment = self.align(participant, known)
             values, naming = alignment.series.values, alignment.naming
             encoded = encode(self.encoder, alignment.series) if values.numel() else values
             components = [alignment.components.values] if alignment.components else []
         embedding, before = (torch.cat([part, *components], 1).cpu().numpy() for part in (encoded, values))
-        predicted, probabilities = unknown_labels(len(participant)), np.zeros((len(participant), 0))
+        return self.decoding_of(embedding, before, naming)
+
+    def _cross_decode(self, participant: Participant, known: Labels | None) -> Decoding:
+        """Each tested run meets the frozen map on its own. The encoder only pools its volumes in time."""
+        fitted = participant.fitted_rows
+        alignment = self.freeze(participant.fitted, None if known is None else known[fitted])
+        parts = [alignment.series.values, *([alignment.components.values] if alignment.components else [])]
+        own, states = torch.cat(parts, 1).cpu().numpy(), parts[0].shape[1]
+        before = np.zeros((len(participant), own.shape[1]), np.float32)
+        before[fitted] = own
+        if not fitted.all():
+            before[~fitted] = alignment.transform(participant.part(~fitted)).cpu().numpy()
+        embedding = before.copy()
+        for run in np.unique(participant.runs[~fitted]) if states and participant.times is not None else ():
+            rows = ~fitted & (participant.runs == run)
+            series = Series.of(participant.part(rows), as_floats(before[rows, :states], self.device))
+            embedding[rows, :states] = encode(self.encoder, series).cpu().numpy()
+        return self.decoding_of(embedding, before, alignment.naming)
+
+    def decoding_of(self, embedding: Array, before: Array, naming: Naming) -> Decoding:
+        """Classify each row of an embedding (T, d) on its own. `before` is what the encoder was given."""
+        predicted, probabilities = unknown_labels(len(embedding)), np.zeros((len(embedding), 0))
         if self.classes:
             predicted = self.classify(embedding)
             probabilities = self.decoder.probabilities(embedding, self.setup) @ naming.chances

@@ -22,7 +22,7 @@ def fit_weights(
     Parameters
     ----------
     scores : each (N, k).
-    truth : (N,) column numbers.
+    truth : (N,) column numbers, or (N, k) soft labels.
     prior : the weights' prior SD.
     offsets : (k,) fixed log-odds.
     """
@@ -33,7 +33,7 @@ def fit_weights(
     spreads = np.maximum(stacked.std((1, 2)), 1e-12)
     stacked /= spreads[:, None, None]
     base = 0.0 if offsets is None else offsets.cpu().numpy()
-    wanted = np.eye(stacked.shape[2])[truth.cpu().numpy()]
+    wanted = truth.cpu().numpy() if truth.ndim == 2 else np.eye(stacked.shape[2])[truth.cpu().numpy()]
 
     def cost(weights: Array) -> tuple[float, Array]:
         logarithms = log_softmax(np.einsum("s,snk->nk", weights, stacked) + base, axis=1)

@@ -1,7 +1,7 @@
 """What every aligner offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
@@ -87,6 +87,12 @@ class Aligner(ABC):
     @abstractmethod
     def align(self, participant: Participant, known: Labels | None, setup: Setup) -> Alignment:
         """Fit one participant's map. `known` holds their calibration labels."""
+
+    def freeze(
+        self, participant: Participant, known: Labels | None, setup: Setup, adapt: Callable[[Series], Series]
+    ) -> Alignment:
+        """As `align`, with what the encoder's `adapt` adds, so that the map alone serves further runs."""
+        return self.align(participant, known, setup)
 
     @classmethod
     @abstractmethod

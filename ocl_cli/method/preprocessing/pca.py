@@ -75,11 +75,12 @@ def principal_components(
         constants.sketch_rank,
     )
     if participant.derived.get("pca", (None,))[0] != key:
-        participant.derived["pca"] = key, _decompose(standardise(participant, voxels, device), constants)
+        participant.derived["pca"] = key, decompose(standardise(participant, voxels, device), constants)
     return participant.derived["pca"][1]
 
 
-def _decompose(data: Standardised, constants: Constants) -> PrincipalComponents:
+def decompose(data: Standardised, constants: Constants) -> PrincipalComponents:
+    """The principal components of samples that are standardised already."""
     samples, voxels = len(data.row_scale), int(data.voxel_scale.count_nonzero())
     if min(samples, voxels) > constants.exact_rank:
         return _sketch(data, voxels, constants.sketch_rank)

@@ -1,7 +1,7 @@
 """The anchor as an aligner."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 from typing import Self, cast
@@ -13,6 +13,7 @@ from torch import Tensor
 from ocl_cli.errors import DataError
 from ocl_cli.method.alignment.anchor.cross_fitting import cross_fit
 from ocl_cli.method.alignment.anchor.features import Features
+from ocl_cli.method.alignment.anchor.freezing import frozen
 from ocl_cli.method.alignment.anchor.group import GroupStatistics, Route
 from ocl_cli.method.alignment.anchor.posterior import Posterior
 from ocl_cli.method.alignment.anchor.summing import sum_up
@@ -71,6 +72,18 @@ class Anchor(GroupStatistics, Aligner):
         terms = posterior.terms(own)
         series = Series.of(participant, posterior.log_odds(terms))
         return Alignment(series, assess_naming(posterior, chances), terms, components)
+
+    def freeze(
+        self, participant: Participant, known: Labels | None, setup: Setup, adapt: Callable[[Series], Series]
+    ) -> Alignment:
+        alignment = self.align(participant, known, setup)
+        if not setup.states.classes:
+            return alignment
+        known = unknown_labels(len(participant)) if known is None else known
+        labels = setup.states.one_hot(Labelled(participant, known), setup.device)
+        if (alignment.series.usable & ~labels.any(1)).any():
+            alignment = replace(alignment, series=adapt(alignment.series))
+        return frozen(Posterior.of(self, Features(participant, self, setup), labels), alignment)
 
     @classmethod
     def merge(cls, sites: Sequence[Site], setup: Setup) -> Self:
