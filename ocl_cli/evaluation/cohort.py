@@ -9,7 +9,7 @@ import numpy as np
 
 from ocl_cli.bids.loading.cache import kept
 from ocl_cli.evaluation.design.surrogates import RunModel
-from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, is_class
+from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, Participant, is_class
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +55,21 @@ class Scorable(Labelled):
         """The runs that hold scored samples."""
         return np.unique(self.participant.runs[self.scored])
 
+    @property
+    def fitted_labels(self) -> Labels:
+        """(T,) the labels, with `UNKNOWN` for the samples that cross-decoding tests."""
+        return np.where(self.participant.fitted_rows, self.labels, UNKNOWN)
+
+    @property
+    def fitted(self) -> "Scorable":
+        """The participant without those samples, as they would be read without cross-decoding."""
+        if self.participant.tested is None:
+            return self
+        rows = self.participant.fitted_rows
+        return replace(
+            self._rows(rows, self.participant.fitted), scored=(self.has_class & ~self.calibration)[rows]
+        )
+
     def in_runs(self, runs: Array) -> Array:
         """(T,) True for the samples of these runs."""
         return np.isin(self.participant.runs, runs)
@@ -70,9 +85,12 @@ class Scorable(Labelled):
 
     def take(self, rows: Array) -> "Scorable":
         """The same participant with only these samples."""
+        return self._rows(rows, self.participant.take(rows))
+
+    def _rows(self, rows: Array, participant: Participant) -> "Scorable":
         return replace(
             self,
-            participant=self.participant.take(rows),
+            participant=participant,
             labels=self.labels[rows],
             known=None if self.known is None else self.known[rows],
             scored=self.scored[rows],

@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from ocl_cli.evaluation.cohort import Scorable
 from ocl_cli.method import Model, fit, fit_by_site, refit_classifier
 from ocl_cli.method.planning import has_linear_map
-from ocl_cli.participant import Array, Labelled, Labels, Participant
+from ocl_cli.participant import Array, Labelled, Labels, Participant, is_class
 from ocl_cli.settings.evaluation import TrialSettings
 from ocl_cli.settings.method import MethodSettings
 
@@ -19,9 +21,28 @@ Changes = dict[str, Any]
 NUS: tuple[Changes, ...] = ({"nu": 0.2}, {"nu": 0.8})
 
 
+class Answer(NamedTuple):
+    """What a method makes of one participant's T samples."""
+
+    predicted: Labels
+    classes: Array
+    """(k,)"""
+    scores: Array
+    """(T, k) higher for likelier classes."""
+
+    @classmethod
+    def best_of(cls, scores: Array, states: Array) -> "Answer":
+        """The class with the highest score. The background is never an answer."""
+        classes, scores = states[is_class(states)], scores[:, is_class(states)]
+        return cls(classes[scores.argmax(axis=1)], classes, scores)
+
+
 @dataclass(eq=False)
 class Method(ABC):
-    """One method in one fold. It is fitted when it is first asked to predict."""
+    """One method in one fold. It is fitted when it is first asked to predict.
+
+    A participant's `tested` samples are centred per run and then meet what was fitted on the others.
+    """
 
     training: Sequence[Labelled]
     settings: TrialSettings
@@ -36,7 +57,7 @@ class Method(ABC):
     studies: ClassVar[tuple[str, ...]] = ("added-noise", "voxels", "time-points", "calibration")
     """The optional studies in which it takes part."""
     classifier_grid: ClassVar[tuple[Changes, ...]] = ()
-    """What the search tries without a new fit, through `predict_each`."""
+    """What the search tries without a new fit, through `answer_each`."""
     sees_labels: ClassVar[bool] = False
     """Whether `known` holds all the held-out labels, which the method then cross-validates by itself."""
 
@@ -56,14 +77,18 @@ class Method(ABC):
         return settings.proportions == "training" and has_linear_map(settings)
 
     @abstractmethod
-    def predict(self, participant: Participant, known: Labels | None = None) -> Labels:
-        """(T,) classes. `known` holds the calibration labels, and `UNKNOWN` for all other samples."""
+    def answer(self, participant: Participant, known: Labels | None = None) -> Answer:
+        """Classify. `known` (T,) holds the calibration labels, and `UNKNOWN` for all other samples."""
 
-    def predict_each(
+    def answer_each(
         self, participant: Participant, known: Labels | None, classifiers: Sequence[Changes]
-    ) -> list[Labels]:
-        """The predictions under each of these changes to the classifier."""
-        return [self.predict(participant, known)]
+    ) -> list[Answer]:
+        """The answers under each of these changes to the classifier."""
+        return [self.answer(participant, known)]
+
+    def predict(self, participant: Participant, known: Labels | None = None) -> Labels:
+        """(T,) the classes of `answer`."""
+        return self.answer(participant, known).predicted
 
     def embed(self, participant: Participant, known: Labels | None = None) -> Array:
         """(T, d) the samples in the shared space. Only the `films` study needs it."""
@@ -93,15 +118,18 @@ class Ocl(Method):
         """The fitted model."""
         return fit_by_site(self.training, self.method_settings, self.device)
 
-    def predict(self, participant: Participant, known: Labels | None = None) -> Labels:
-        return self.model.decode(participant, known).predicted
+    def answer(self, participant: Participant, known: Labels | None = None) -> Answer:
+        return self.answer_each(participant, known, [{}])[0]
 
-    def predict_each(
+    def answer_each(
         self, participant: Participant, known: Labels | None, classifiers: Sequence[Changes]
-    ) -> list[Labels]:
+    ) -> list[Answer]:
         decoding = self.model.decode(participant, known)
+        given = Answer(decoding.predicted, np.array(self.model.classes), decoding.probabilities)
         return [
-            self._refitted(changes).classify(decoding.embedding) if changes else decoding.predicted
+            given._replace(predicted=self._refitted(changes).classify(decoding.embedding))
+            if changes
+            else given
             for changes in classifiers
         ]
 

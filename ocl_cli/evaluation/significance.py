@@ -65,6 +65,7 @@ def exchange_test(
     The predictions stay, so they must come from `progressive_folds`: a participant's model was then fitted
     on earlier ones only, and whatever luck those had, this one's names are as likely to fit as any others.
     Calibration labels would follow an exchange of names, so with those it is made in each scored run.
+    In cross-decoding they would not: the tested task's names are exchanged against the fitted task's.
 
     Parameters
     ----------
@@ -80,7 +81,8 @@ def exchange_test(
     generator, score, null, smallest = np.random.default_rng(seed), 0.0, np.zeros(EXCHANGES), 1.0
     for one, predicted in found:
         names, truth, sizes = np.unique(one.truth, return_inverse=True, return_counts=True)
-        units, places = one.participant.runs[one.scored] * (one.known is not None), np.arange(len(names))
+        is_by_run = one.known is not None and one.participant.tested is None
+        units, places = one.participant.runs[one.scored] * is_by_run, np.arange(len(names))
         for unit in np.unique(units):
             shares = (truth[units == unit] == places[:, None]) / (sizes[:, None] * len(names) * len(found))
             table = shares @ (predicted[units == unit, None] == names)

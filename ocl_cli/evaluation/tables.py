@@ -17,7 +17,7 @@ from ocl_cli.evaluation.statistics.controls import ALARM_LEVEL, above_chance
 
 Finished = Sequence[tuple[FoldTask, Outcome]]
 
-_MEASURES = ["accuracy", "balanced_accuracy", "chance", "balanced_chance"]
+_MEASURES = ["accuracy", "balanced_accuracy", "rank_accuracy", "chance", "balanced_chance"]
 _SCORES = ["method", "control", "participant_id", *_MEASURES, "n_samples", "fold"]
 
 
@@ -163,7 +163,7 @@ def _score_rows(task: FoldTask, outcome: Outcome) -> list[dict[str, Any]]:
     rows = []
     for name, prediction in outcome.predictions.items():
         row = {"method": task.method, "control": task.control, "participant_id": f"sub-{name}"}
-        scores = statistics.score(prediction.truth, prediction.predicted[0])
+        scores = statistics.score(prediction.truth, prediction.predicted[0], prediction.details.get("ranks"))
         if task.is_film:
             chance, correlation = (
                 films.matching_chance(len(prediction.truth)),

@@ -64,8 +64,8 @@ def classify(
     Returns
     -------
     summary : dict
-        `scores` (a row per participant), `mean_accuracy`, `mean_balanced_accuracy` and the `output` folder.
-        A dry run returns `plan` (a row per participant), `memory_gb` and `fits`.
+        `scores` (a row per participant), `mean_accuracy`, `mean_balanced_accuracy`, `mean_rank_accuracy`
+        and the `output` folder. A dry run returns `plan` (a row per participant), `memory_gb` and `fits`.
 
     Raises
     ------
@@ -105,7 +105,7 @@ def classify(
     scored = [row for row in rows if row["n_samples"]]
     means = {
         f"mean_{measure}": float(np.mean([row[measure] for row in scored])) if scored else None
-        for measure in ("accuracy", "balanced_accuracy")
+        for measure in ("accuracy", "balanced_accuracy", "rank_accuracy")
     }
     return {"scores": rows, **means, "output": str(out_dir)}
 

@@ -201,7 +201,8 @@ def _start(out: Derivatives, recorded: Mapping[str, Any], overwrite: bool) -> Pa
 
 def _summary(results: Results, out: Derivatives) -> dict[str, Any]:
     flagged = {(row.method, row.control) for row in results.controls[results.controls.flagged].itertuples()}
-    columns = ["method", "control", "accuracy", "balanced_accuracy", "low", "high", "chance", "participants"]
+    columns = ["method", "control", "accuracy", "balanced_accuracy", "low", "high", "chance"]
+    columns += ["rank_accuracy", "participants"]
     rows = results.summary[columns].to_dict("records")
     reasons = results.unavailable.groupby("name", sort=False).reason.agg(" ".join)
     return {

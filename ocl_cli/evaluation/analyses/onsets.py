@@ -20,7 +20,7 @@ def onset_scores(people: Sequence[Scorable], decoder: str) -> list[float]:
     """Each participant's balanced accuracy under that decoder."""
     scores = []
     for one in people:
-        method = BASELINES[decoder]([other for other in people if other is not one], TrialSettings())
-        predicted = method.predict(one.participant, one.labels if method.sees_labels else None)
+        method = BASELINES[decoder]([other.fitted for other in people if other is not one], TrialSettings())
+        predicted = method.predict(one.participant, one.fitted_labels if method.sees_labels else None)
         scores.append(balanced_accuracy(one.truth, predicted[one.scored]))
     return scores

@@ -75,7 +75,7 @@ def _voxels(given: Sequence[FoldTask], cohort: Cohort) -> Iterator[tuple[str, Fo
 
 
 def _time_points(given: Sequence[FoldTask], cohort: Cohort) -> Iterator[tuple[str, FoldTask]]:
-    if all(len(one.scored_runs) < 2 and one.participant.shared is None for one in cohort.values()):
+    if all(len(one.fitted.scored_runs) < 2 and one.participant.shared is None for one in cohort.values()):
         raise DataError("It shortens the data by whole runs, and there is only one.")
     for task in given:
         for share in TIME_SHARES:
@@ -84,7 +84,7 @@ def _time_points(given: Sequence[FoldTask], cohort: Cohort) -> Iterator[tuple[st
 
 
 def _calibration(given: Sequence[FoldTask], cohort: Cohort) -> Iterator[tuple[str, FoldTask]]:
-    reserved = min(MOST_CALIBRATION_RUNS, *(len(one.scored_runs) // 2 for one in cohort.values()))
+    reserved = min(MOST_CALIBRATION_RUNS, *(len(one.fitted.scored_runs) // 2 for one in cohort.values()))
     if not reserved:
         raise DataError("It needs two or more runs from every participant.")
     for count in range(reserved + 1):

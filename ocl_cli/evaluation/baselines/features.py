@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from ocl_cli.method.preprocessing.standardise import standardised
+from ocl_cli.method.preprocessing.standardise import standardise, standardise_like
 from ocl_cli.method.preprocessing.voxels import columns_of, common_space, common_voxels, rank_voxels
 from ocl_cli.participant import Array, Labelled, Participant
 
@@ -44,7 +44,7 @@ def amplitudes(participant: Participant) -> Array:
     need of it: it cannot read a duration from a norm.
     """
     scale = 1 if participant.noise_scale is None else participant.noise_scale[:, None].astype(np.float32)
-    return _once(participant, "amplitudes", lambda: standardised(participant) * scale)
+    return _once(participant, "amplitudes", lambda: _standardised(participant) * scale)
 
 
 def whitened(participant: Participant) -> Array:
@@ -62,7 +62,8 @@ def whiten(participant: Participant, samples: Array, alpha: float = 0.0) -> Arra
 
     where c gives the usable rows a mean square length of 1. Events are first divided by their
     `noise_scale`, so that a duration cannot name a class. Beyond 2,000 samples and voxels only 512
-    components are found, and the others share one gain.
+    components are found, and the others share one gain. `tested` samples are centred per run too, and
+    then go through the map that whitens the others.
 
     Parameters
     ----------
@@ -81,15 +82,29 @@ def whiten(participant: Participant, samples: Array, alpha: float = 0.0) -> Arra
     weights = participant.usable.astype(np.float32)
     if participant.noise_scale is not None:
         weights /= np.maximum(participant.noise_scale, 1e-12)
-    rows, runs = samples.astype(np.float32), np.unique(participant.runs[participant.usable])
-    for run in runs:
+    rows = samples.astype(np.float32)
+    for run in np.unique(participant.runs[participant.usable]):
         inside = participant.runs == run
         rows[inside] -= weights[inside] ** 2 @ rows[inside] / np.sum(weights[inside] ** 2)
     rows *= weights[:, None]
+    if participant.tested is None:
+        _whiten_centred(participant, rows, rows[:0], alpha)
+    else:
+        fitted, tested = rows[participant.fitted_rows], rows[participant.tested]
+        _whiten_centred(participant.fitted, fitted, tested, alpha)
+        rows[participant.fitted_rows], rows[participant.tested] = fitted, tested
+    return rows
+
+
+def _whiten_centred(participant: Participant, rows: Array, further: Array, alpha: float) -> None:
+    """Whiten `rows` in place, and take the `further` ones through the same map."""
+    runs = np.unique(participant.runs[participant.usable])
     power = np.einsum("tv,tv->v", rows, rows, dtype=np.float64)
     if not power.any():
-        return rows
-    rows /= np.sqrt(power + _VARIANCE_FLOOR * power.mean())
+        return
+    spread = np.sqrt(power + _VARIANCE_FLOOR * power.mean())
+    rows /= spread
+    further /= spread
 
     wide = rows if len(rows) <= rows.shape[1] else rows.T  # Either side's components give the same Z.
     if len(wide) <= _EXACT_RANK:
@@ -104,9 +119,14 @@ def whiten(participant: Participant, samples: Array, alpha: float = 0.0) -> Arra
     exponent = (alpha - 1) / 2
     other_gain = float(remainder + floor) ** exponent
     gains, components = (eigenvalues + floor) ** exponent - other_gain, components.astype(np.float32)
+    if len(further):
+        lengths = np.sqrt(np.maximum(eigenvalues, 1e-6 * floor))
+        axes = rows.T @ components / lengths if wide is rows else components
+        further[:] = other_gain * further + (further @ axes * gains) @ axes.T
     wide[:] = other_gain * wide + (components * gains.astype(np.float32)) @ (components.T @ wide)
-    rows *= np.sqrt(count / np.square(rows).sum())
-    return rows
+    length = np.sqrt(count / np.square(rows).sum())
+    rows *= length
+    further *= length
 
 
 def across_runs(samples: Array, runs: Array, values: Array) -> Array:
@@ -120,6 +140,11 @@ def across_runs(samples: Array, runs: Array, values: Array) -> Array:
         inside = samples[runs == run]
         result[runs == run] = inside @ (total - inside.T @ values[runs == run])
     return result
+
+
+def _standardised(participant: Participant) -> Array:
+    scale = standardise(participant.fitted, None, "cpu").voxel_scale
+    return standardise_like(participant, scale).dense().numpy()
 
 
 def _once(participant: Participant, key: str, compute: Callable[[], Array]) -> Array:

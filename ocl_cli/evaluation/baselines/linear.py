@@ -12,17 +12,17 @@ from ocl_cli.errors import DataError
 from ocl_cli.evaluation.baselines import features
 from ocl_cli.evaluation.baselines.proportions import (
     balanced_logits,
-    best_classes,
     labelled_rows,
+    open_rows,
     state_shares,
     unit_spread,
 )
 from ocl_cli.evaluation.baselines.ridge import centred_one_hot, fit_ridge
 from ocl_cli.evaluation.baselines.smoothing import Smoothing
 from ocl_cli.evaluation.cohort import Scorable
-from ocl_cli.evaluation.methods import Changes, Method
+from ocl_cli.evaluation.methods import Answer, Changes, Method
 from ocl_cli.method.preprocessing.voxels import common_space
-from ocl_cli.participant import Array, Labelled, Labels, Participant, unknown_labels
+from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, Participant, unknown_labels
 from ocl_cli.settings.evaluation import TrialSettings
 
 _ROUNDS = 5
@@ -42,6 +42,7 @@ class Linear(Method):
     4. O = K (P - mean P), scaled likewise, where K = Z Z' is zero within runs. Step 3 is repeated on
        L + 0.3 O, five times. With calibration the weight is 0.6, and P is clamped to the given labels.
 
+    In cross-decoding, all scales, offsets and P come from the fitted samples alone.
     For volumes, L and O are smoothed in time by a Gaussian whose SD is the `smoothing_width`.
 
     Parameters
@@ -68,12 +69,13 @@ class Linear(Method):
     def expects_proportions(settings: TrialSettings) -> bool:
         return settings.proportions == "training"
 
-    def predict(self, participant: Participant, known: Labels | None = None) -> Labels:
+    def answer(self, participant: Participant, known: Labels | None = None) -> Answer:
         known = unknown_labels(len(participant)) if known is None else known
         (states, shares), runs = self._state_shares, participant.runs
         prior = shares if self.expects_proportions(self.settings) else None
         given = labelled_rows(participant, known) & np.isin(known, states)
-        unknown, clamped = participant.usable & ~given, known[:, None] == states
+        unknown, clamped = open_rows(participant, np.where(given, known, UNKNOWN)), known[:, None] == states
+        fitted = participant.usable & participant.fitted_rows
         samples, smoother = self._whitened(participant), _smoother(participant, self.settings.smoothing_width)
         scores, weight = np.zeros(clamped.shape), _CALIBRATED_OWN_WEIGHT if given.any() else _OWN_WEIGHT
         if self._voxels is not None and participant.space == self.training[0].participant.space:
@@ -83,17 +85,19 @@ class Linear(Method):
             raise DataError(_NEEDS)
         if given.any():
             correlation = scores[clamped & given[:, None]].mean() / np.sqrt(len(states) - 1)
-            own = unit_spread(smoother @ _calibration_scores(samples, runs, known, given, states), unknown)
+            own = _calibration_scores(samples, runs, known, given, unknown, states)
+            own = unit_spread(smoother @ own, unknown)
             # A few labels cannot show that the group is of no use.
             scores = unit_spread(
                 max(correlation, 1 / given.sum()) * scores + _CALIBRATION_WEIGHT * own, unknown
             )
         logits = balanced_logits(scores, unknown, prior)
-        for _ in range(_ROUNDS if len(np.unique(runs[participant.usable])) > 1 else 0):
+        for _ in range(_ROUNDS if len(np.unique(runs[fitted])) > 1 else 0):
             soft = np.where(given[:, None], clamped, softmax(logits, axis=1))
-            own = smoother @ features.across_runs(samples, runs, soft - soft[participant.usable].mean(axis=0))
+            soft = (soft - soft[fitted].mean(axis=0)) * fitted[:, None]
+            own = smoother @ features.across_runs(samples, runs, soft)
             logits = balanced_logits(scores + weight * unit_spread(own, unknown), unknown, prior)
-        return best_classes(logits, states)
+        return Answer.best_of(logits, states)
 
     @cached_property
     def _state_shares(self) -> tuple[Array, Array]:
@@ -153,11 +157,17 @@ def _groups(labels: Labels, most: int) -> Array:
     return groups
 
 
-def _calibration_scores(samples: Array, runs: Array, known: Labels, given: Array, states: Array) -> Array:
-    """(T, k) from a ridge on the calibration samples, without those of the run that it scores."""
+def _calibration_scores(
+    samples: Array, runs: Array, known: Labels, given: Array, wanted: Array, states: Array
+) -> Array:
+    """(T, k) from a ridge on the calibration samples, without those of the run that it scores.
+
+    Calibration runs are scored only where they have `wanted` rows, and a lone one by its own fit.
+    """
     scores, calibration_runs = np.zeros((len(samples), len(states))), np.unique(runs[given])
     for tested in (~np.isin(runs, calibration_runs), *(runs == run for run in calibration_runs)):
-        if (taught := given & ~tested).any() and not given[tested].all():
+        taught = given if np.array_equal(given, wanted & tested) else given & ~tested
+        if taught.any() and (wanted | ~given)[tested].any():
             scores[tested] = samples[tested] @ fit_ridge(
                 samples[taught], centred_one_hot(known[taught], states)
             )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import softmax
 
-from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, Participant, is_class
+from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, Participant
 
 _INVERSE_TEMPERATURE = 3.0
 _SINKHORN_PASSES = 30
@@ -21,6 +21,13 @@ def state_shares(training: Sequence[Labelled]) -> tuple[Array, Array]:
 def labelled_rows(participant: Participant, labels: Labels | None) -> Array:
     """(T,) True for usable samples whose state is in `labels`."""
     return participant.usable & (labels is not None and labels != UNKNOWN)
+
+
+def open_rows(participant: Participant, known: Labels | None) -> Array:
+    """(T,) True for the samples that set scales and offsets: the fitted ones without a label, else all."""
+    fitted = participant.usable & participant.fitted_rows
+    unknown = fitted & ~labelled_rows(participant, known)
+    return unknown if unknown.any() else fitted
 
 
 def unit_spread(scores: Array, rows: Array) -> Array:
@@ -55,8 +62,3 @@ def balanced_logits(scores: Array, rows: Array, shares: Array | None) -> Array:
     for _ in range(_SINKHORN_PASSES):
         gains = shares * len(odds) / (odds.T @ (1 / (odds @ gains)))
     return logits + np.log(gains)
-
-
-def best_classes(scores: Array, states: Array) -> Labels:
-    """(T,) the class with the highest score. The background is never an answer."""
-    return states[np.where(is_class(states), scores, -np.inf).argmax(axis=1)]

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import softmax
 
 from ocl_cli.evaluation.baselines.features import across_runs, whiten
-from ocl_cli.evaluation.baselines.proportions import best_classes, labelled_rows, unit_spread
+from ocl_cli.evaluation.baselines.proportions import labelled_rows, unit_spread
 from ocl_cli.evaluation.cohort import Scorable
-from ocl_cli.evaluation.methods import Method
+from ocl_cli.evaluation.methods import Answer, Method
 from ocl_cli.participant import Labels, Participant
 from ocl_cli.settings.evaluation import TrialSettings
 
@@ -32,17 +32,19 @@ class SelfTraining(Method):
     def expects_proportions(settings: TrialSettings) -> bool:
         return False
 
-    def predict(self, participant: Participant, known: Labels | None = None) -> Labels:
+    def answer(self, participant: Participant, known: Labels | None = None) -> Answer:
         assert known is not None
         samples = whiten(participant, np.asarray(participant.samples), self.settings.alpha)
         given = labelled_rows(participant, known)
         samples = samples / (np.linalg.norm(samples, axis=1, keepdims=True) + 1e-12)
-        states, unknown = np.unique(known[given]), participant.usable & ~given
+        states, unknown = np.unique(known[given]), participant.usable & participant.fitted_rows & ~given
         soft = ((known[:, None] == states) & given[:, None]).astype(float)
         runs, ones = np.where(given, participant.runs.min() - 1, participant.runs), np.ones((len(known), 1))
         for _ in range(_ROUNDS):
             # The given samples count as a run of their own, so that every other sample is compared with them.
             similarity = across_runs(samples, runs, soft) / (across_runs(ones, runs, soft) + 1e-12)
+            if not unknown.any():
+                break
             likelihood = softmax(_INVERSE_TEMPERATURE * unit_spread(similarity, unknown)[unknown], axis=1)
             soft[unknown] = (soft[unknown] + likelihood) / 2
-        return best_classes(similarity, states)
+        return Answer.best_of(similarity, states)

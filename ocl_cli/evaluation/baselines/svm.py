@@ -13,12 +13,11 @@ from ocl_cli.errors import DataError
 from ocl_cli.evaluation.baselines import features
 from ocl_cli.evaluation.baselines.proportions import (
     balanced_logits,
-    best_classes,
-    labelled_rows,
+    open_rows,
     state_shares,
     unit_spread,
 )
-from ocl_cli.evaluation.methods import NUS, Changes, Method
+from ocl_cli.evaluation.methods import NUS, Answer, Changes, Method
 from ocl_cli.method.decoding.svm import feasible_nu
 from ocl_cli.participant import BACKGROUND, Array, Labelled, Labels, Participant
 
@@ -51,6 +50,12 @@ def fit_svm(gram: Array, labels: Array, nu: float) -> NuSVC:
         raise DataError(f"Its samples collapsed, and the SVM found no solution ({error}).") from error
 
 
+def svm_scores(svm: NuSVC, products: Array) -> Array:
+    """(T, k) each class's votes, with ties broken by the margins."""
+    scores = svm.decision_function(products)
+    return np.c_[-scores, scores] if scores.ndim == 1 else scores
+
+
 class PooledSvm(Method):
     """A linear map for each participant, then one SVM. Calibration samples join its training set."""
 
@@ -61,12 +66,12 @@ class PooledSvm(Method):
     def embed(self, participant: Participant, known: Labels | None = None) -> Array:
         """(T, d) the participant's samples in the shared space."""
 
-    def predict(self, participant: Participant, known: Labels | None = None) -> Labels:
-        return self.predict_each(participant, known, [{}])[0]
+    def answer(self, participant: Participant, known: Labels | None = None) -> Answer:
+        return self.answer_each(participant, known, [{}])[0]
 
-    def predict_each(
+    def answer_each(
         self, participant: Participant, known: Labels | None, classifiers: Sequence[Changes]
-    ) -> list[Labels]:
+    ) -> list[Answer]:
         (samples, labels, gram), embedding = self._training_set, self.embed(participant, known)
         nus = [changes.get("nu", self.settings.nu) for changes in classifiers]
         products, svms = embedding @ samples.T, self._svms
@@ -76,20 +81,20 @@ class PooledSvm(Method):
             gram = np.vstack([np.hstack([gram, products[own, : len(labels)].T]), products[own]])
             labels = np.r_[labels, known[own]]
         svms |= {nu: fit_svm(gram, labels, nu) for nu in nus if nu not in svms}
-        unknown = participant.usable & ~labelled_rows(participant, known)
+        unknown = open_rows(participant, known)
         return [self._classify(svms[nu], products, unknown) for nu in nus]
 
-    def _classify(self, svm: NuSVC, products: Array, unknown: Array) -> Labels:
+    def _classify(self, svm: NuSVC, products: Array, unknown: Array) -> Answer:
         """Under the proportions prior, a state's score is the sum of its soft votes against the others."""
         if not self.expects_proportions(self.settings):
-            return svm.predict(products)
+            return Answer.best_of(svm_scores(svm, products), svm.classes_)
         count = len(svm.classes_)
         margins = svm.set_params(decision_function_shape="ovo").decision_function(products)
         first, second = (np.eye(count)[side] for side in np.triu_indices(count, 1))
         margins = -margins[:, None] if count == 2 else margins  # scikit-learn turns the sign for two classes.
         scores = np.tanh(unit_spread(margins, unknown)) @ (first - second)
         shares = np.array([self._shares.get(state, 1e-6) for state in svm.classes_])
-        return best_classes(balanced_logits(unit_spread(scores, unknown), unknown, shares), svm.classes_)
+        return Answer.best_of(balanced_logits(unit_spread(scores, unknown), unknown, shares), svm.classes_)
 
     def _on_fold_voxels(self, participant: Participant, values: Array) -> Array:
         """The columns of the voxels that ocl uses too. In native space, all of them."""

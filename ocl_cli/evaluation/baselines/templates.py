@@ -9,9 +9,10 @@ from sklearn.utils.extmath import randomized_svd
 
 from ocl_cli.errors import DataError
 from ocl_cli.evaluation.baselines.features import amplitudes
+from ocl_cli.evaluation.baselines.proportions import open_rows
 from ocl_cli.evaluation.baselines.svm import PooledSvm
 from ocl_cli.evaluation.cohort import Scorable
-from ocl_cli.participant import UNKNOWN, Array, Labels, Participant
+from ocl_cli.participant import Array, Labels, Participant
 
 NEGLIGIBLE = 1e-12
 
@@ -48,9 +49,7 @@ class TemplateAlignment(PooledSvm):
         mapping = self.fit_map(rows, self._template[present])
         embedding = self._on_fold_voxels(participant, amplitudes(participant)) @ mapping
         # A map from one calibration run is noisier than one from all runs, and shrinks the other samples.
-        fresh = participant.usable.copy()
-        if known is not None and np.any(fresh & (known == UNKNOWN)):
-            fresh &= known == UNKNOWN
+        fresh = open_rows(participant, known)
         return embedding / (np.sqrt(np.mean(embedding[fresh] ** 2)) + 1e-12)
 
     @cached_property

@@ -25,10 +25,10 @@ class Fold:
     """If set, the participants are the same on both sides, and this half of their runs is tested."""
 
     def split(self, cohort: Cohort) -> tuple[list[Scorable], list[Scorable]]:
-        """The training and the test participants."""
+        """The training participants, without any runs that cross-decoding tests, and the test ones."""
         test = [cohort[name] for name in self.test]
         if self.half is None:
-            return [cohort[name].without_calibration or cohort[name] for name in self.training], test
+            return [(cohort[name].without_calibration or cohort[name]).fitted for name in self.training], test
         halves = [(one, one.in_runs(one.scored_runs[self.half :: 2])) for one in test]
         return (
             [one.take(~tested) for one, tested in halves],
@@ -74,7 +74,8 @@ def progressive_folds(outer: Sequence[Fold], cohort: Cohort, by_site: bool) -> l
 
     The training set grows by half from one fold to the next. Those with the most classes come first.
     """
-    names = sorted(cohort, key=lambda name: -len(set(cohort[name].labels[cohort[name].has_class])))
+    fitted = {name: one.fitted for name, one in cohort.items()}
+    names = sorted(cohort, key=lambda name: -len(set(fitted[name].labels[fitted[name].has_class])))
     groups = [fold.test for fold in reversed(outer)] if by_site else [(name,) for name in names]
     folds, start = [], 1
     while start < len(groups):

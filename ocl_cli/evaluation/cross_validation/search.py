@@ -68,7 +68,9 @@ def choose(scores: Sequence[Array | None], given: int | None) -> int:
 
 def _inner_tasks(outer: FoldTask, grid: Grid, cohort: Cohort, count: int) -> list[list[FoldTask]]:
     """For each of the grid's fits, one task per inner fold."""
-    folds = inner_folds(outer.fold, cohort, count) if len(points(grid)) > 1 else []
+    # Choosing settings by their cross-decoding would use the labels of the tested task.
+    is_crossed = any(one.participant.tested is not None for one in cohort.values())
+    folds = inner_folds(outer.fold, cohort, count) if len(points(grid)) > 1 and not is_crossed else []
     able = [task for fold in folds if (task := replace(outer, fold=fold).testable(cohort)).fold.test]
     return [
         [replace(task.with_settings(fit), classifiers=tried) for task in able] for fit, tried in grid if able

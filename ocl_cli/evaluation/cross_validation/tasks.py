@@ -13,6 +13,7 @@ from ocl_cli.evaluation.cross_validation.folds import Fold
 from ocl_cli.evaluation.cross_validation.outcomes import Outcome, Prediction
 from ocl_cli.evaluation.cross_validation.variations import Variation
 from ocl_cli.evaluation.methods import Changes, Merged, Method, Ocl, Pooled
+from ocl_cli.evaluation.statistics import ranks
 from ocl_cli.method import Model, merge
 from ocl_cli.method.planning import has_linear_map
 from ocl_cli.participant import Labelled, unknown_labels
@@ -96,9 +97,11 @@ def run_task(task: FoldTask, cohort: Cohort, device: str, sites: Sequence[Model]
         return Outcome({one.name: _detailed(model, one) for one in test}, model=described)
     predictions = {}
     for one in test:
-        known = one.labels if method.sees_labels else one.known
-        rows = np.array(method.predict_each(one.participant, known, task.classifiers))
-        predictions[one.name] = Prediction(one.truth, rows[:, one.scored].astype(str))
+        known = one.fitted_labels if method.sees_labels else one.known
+        answers = method.answer_each(one.participant, known, task.classifiers)
+        rows = np.array([answer.predicted[one.scored] for answer in answers], str)
+        ranked = ranks(one.truth, answers[0].classes, answers[0].scores[one.scored])
+        predictions[one.name] = Prediction(one.truth, rows, {"ranks": ranked})
     return Outcome(predictions)
 
 
@@ -106,6 +109,7 @@ def _detailed(model: Model, one: Scorable) -> Prediction:
     decoding = model.decode(one.participant, one.known)
     details = {
         "confidence": decoding.confidence[one.scored],
+        "ranks": ranks(one.truth, np.array(model.classes), decoding.probabilities[one.scored]),
         "probabilities": decoding.probabilities,
         "embedding": model.features(decoding.embedding)[one.scored],
         "evidence": np.array(decoding.evidence, str),

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from ocl_cli.evaluation.cohort import Scorable, seed_for
-from ocl_cli.participant import UNKNOWN, Array, Matrix, Stimulus, unknown_labels
+from ocl_cli.participant import UNKNOWN, Array, Matrix, unknown_labels
 
 
 @dataclass(frozen=True)
@@ -44,25 +44,27 @@ def _with_noise(one: Scorable, decibels: float, seed: int) -> Scorable:
 
     shared = participant.shared
     if shared is not None:
-        shared = Stimulus(noisy(shared.samples, np.zeros(len(shared.moments))), shared.moments)
+        shared = replace(shared, samples=noisy(shared.samples, np.zeros(len(shared.moments))))
     samples = noisy(participant.samples, participant.runs)
     return replace(one, participant=replace(participant, samples=samples, shared=shared))
 
 
 def _shortened(one: Scorable, share: float) -> Scorable:
     """The first `share` of the runs and of the shared stimulus. Whole runs keep the design balanced."""
-    dropped = one.scored_runs[math.ceil(share * len(one.scored_runs)) :]
+    runs = one.fitted.scored_runs
+    dropped = runs[math.ceil(share * len(runs)) :]
     one = one.take(~one.in_runs(dropped))
     if (shared := one.participant.shared) is None:
         return one
     count = math.ceil(share * len(shared.moments))
-    shared = Stimulus(np.asarray(shared.samples)[:count], shared.moments[:count])
+    shared = replace(shared, samples=np.asarray(shared.samples)[:count], moments=shared.moments[:count])
     return replace(one, participant=replace(one.participant, shared=shared))
 
 
 def _calibrated(one: Scorable, count: int, reserved: int) -> Scorable:
     """The first `count` runs give their labels. Every level scores the same, later runs."""
     known = unknown_labels(len(one.labels)) if one.known is None else one.known
-    known = np.where(one.in_runs(one.scored_runs[:count]), one.labels, known)
-    scored = one.scored & ~one.in_runs(one.scored_runs[:reserved])
+    runs = one.fitted.scored_runs
+    known = np.where(one.in_runs(runs[:count]), one.labels, known)
+    scored = one.scored & ~one.in_runs(runs[:reserved])
     return replace(one, known=known if np.any(known != UNKNOWN) else None, scored=scored)

@@ -1,7 +1,13 @@
 """Scores, intervals and tests. The participant is the unit of every interval and comparison."""
 
 from ocl_cli.evaluation.statistics.inference import LEVEL, holm, interval, paired_tests, score_interval
-from ocl_cli.evaluation.statistics.scores import balanced_accuracy, calibration_error, reliability, score
+from ocl_cli.evaluation.statistics.scores import (
+    balanced_accuracy,
+    calibration_error,
+    ranks,
+    reliability,
+    score,
+)
 
 __all__ = [
     "LEVEL",
@@ -10,6 +16,7 @@ __all__ = [
     "holm",
     "interval",
     "paired_tests",
+    "ranks",
     "reliability",
     "score",
     "score_interval",

@@ -14,12 +14,30 @@ def balanced_accuracy(truth: Array, predicted: Array) -> float:
     return float(np.mean(np.bincount(classes, truth == predicted) / np.bincount(classes)))
 
 
-def score(truth: Array, predicted: Array) -> dict[str, float]:
-    """Both accuracies, each with the most that a guesser can expect."""
+def ranks(truth: Array, classes: Array, scores: Array) -> Array:
+    """(n,) the share of wrong classes that score below the true one. Ties count half.
+
+    `scores` (n, k) belong to `classes` (k,). A true class that is not among them ranks last.
+    """
+    is_true = truth[:, None] == classes
+    own = np.where(is_true, scores, -np.inf).max(axis=1, keepdims=True)
+    below = (scores < own).sum(axis=1) + ((scores == own) & ~is_true).sum(axis=1) / 2
+    return is_true.any(axis=1) * below / max(len(classes) - 1, 1)
+
+
+def rank_accuracy(truth: Array, ranked: Array) -> float:
+    """The mean of `ranks`. Every class counts alike, so that favouring the common ones gains nothing."""
+    classes = np.unique(truth, return_inverse=True)[1]
+    return float(np.mean(np.bincount(classes, ranked) / np.bincount(classes)))
+
+
+def score(truth: Array, predicted: Array, ranked: Array | None = None) -> dict[str, float]:
+    """Both accuracies with the most that a guesser can expect, and the rank accuracy given `ranks`."""
     counts = np.unique(truth, return_counts=True)[1]
     return {
         "accuracy": float(np.mean(truth == predicted)),
         "balanced_accuracy": balanced_accuracy(truth, predicted),
+        "rank_accuracy": np.nan if ranked is None else rank_accuracy(truth, ranked),
         "chance": float(counts.max() / counts.sum()),
         "balanced_chance": 1 / len(counts),
         "n_samples": len(truth),

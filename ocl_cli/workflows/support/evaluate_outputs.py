@@ -22,7 +22,8 @@ _TABLES = {
     "folds": "Each participant's role in each outer fold.",
     "search": "Each grid point's mean score on a fold's inner participants, and whether it was chosen.",
     "scores": "Each held-out participant's score. chance is the share of the commonest class, and "
-    "balanced_chance is 1 / classes.",
+    "balanced_chance is 1 / classes. rank_accuracy is the share of wrong classes that rank below the true "
+    "one, averaged over classes; its chance is 0.5.",
     "summary": "Means over participants. low and high bound the 95% interval of the balanced accuracy.",
     "tests": "The group test against exchanged class names, and the design test against surrogates. Each has "
     "folds of its own, so its score is not the reported one. expected is the null distribution's mean.",

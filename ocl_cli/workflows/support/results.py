@@ -83,7 +83,7 @@ class Result:
             }
         )
         paths = []
-        for file in self.recording.files:
+        for file in self.recording.predicted_files:
             copied = file.table.rename(columns={name: f"source_{name}" for name in ours})
             table = pd.concat(
                 [part.reset_index(drop=True) for part in (copied, ours.iloc[file.rows])], axis=1

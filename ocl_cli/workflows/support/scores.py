@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ocl_cli.bids import open_study
@@ -21,7 +22,8 @@ from ocl_cli.workflows.support.results import Result
 logger = logging.getLogger(__name__)
 
 _ID, _GONE = "participant_id", "gone"
-_UNSCORED = dict.fromkeys(("accuracy", "balanced_accuracy", "chance", "balanced_chance")) | {"n_samples": 0}
+_MEASURES = ("accuracy", "balanced_accuracy", "rank_accuracy", "chance", "balanced_chance")
+_UNSCORED = dict.fromkeys(_MEASURES) | {"n_samples": 0}
 
 
 def score(result: Result) -> dict[str, Any]:
@@ -34,9 +36,10 @@ def score(result: Result) -> dict[str, Any]:
             "See --conditions and --condition-map.",
             *(result.name, ", ".join(foreign)),
         )
+    ranked = statistics.ranks(truth, np.array(result.model.classes), result.decoding.probabilities[scored])
     return {
         "participant_id": f"sub-{result.name}",
-        **(statistics.score(truth, result.decoding.predicted[scored]) if len(truth) else _UNSCORED),
+        **(statistics.score(truth, result.decoding.predicted[scored], ranked) if len(truth) else _UNSCORED),
         "evidence": list(result.decoding.evidence),
         "ambiguous": bool(result.decoding.ambiguous),
         "in_sample": result.in_sample,
