@@ -1,0 +1,16 @@
+"""Carrying samples between participants, with linear maps that are fitted on a shared stimulus.
+
+A sample x of participant j is written as a mixture of j's own responses Y_j (S, V) to the stimulus, with the
+ridge coefficients c = x Y_j' (Y_j Y_j' + p I)^-1. These mean the same in everybody, so the same mixture of
+another's responses is the sample in that brain. In a common space the voxels themselves count too:
+
+    x in participant i = anatomy * x + c (target * Y_i - source * Y_j)
+
+The penalty and the three weights are cross-validated on the stimulus. A group enters through its means of
+x, c and Y, so time grows with the number of participants and not with that of their pairs.
+"""
+
+from ocl_cli.method.transfer.group import Responses, Sources
+from ocl_cli.method.transfer.maps import Transfer
+
+__all__ = ["Responses", "Sources", "Transfer"]

@@ -1,0 +1,88 @@
+"""Choose the penalty and the weights by predicting held-out responses to the shared stimulus."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import lsq_linear
+
+from ocl_cli.method.transfer.group import Frame, Responses, Source, Sources
+from ocl_cli.participant import Array, Rows, Stimulus
+
+FEWEST_MOMENTS = 4
+"""Two to fit on and two to hold out."""
+PENALTIES = (0.1, 0.5, 2.5, 12.5)
+
+_FOLDS, _MOST_HELD_OUT = 5, 200
+_GAP = 5  # Volumes left out on each side of a block, so that autocorrelation does not join it to the rest.
+_LEAST_TARGET = 0.05  # Where nothing carries over, a map is faint but not blank.
+
+
+class Weights(NamedTuple):
+    """The terms of a map, as this package's docstring gives it."""
+
+    penalty: float
+    anatomy: float
+    target: float
+    source: float
+
+
+def choose_weights(people: Sequence[Responses], common_space: bool) -> Weights:
+    """Those with the least squared error, summed over participants who are each predicted from the others."""
+    products = np.zeros((len(PENALTIES), 4, 4))
+    for held_out, unused in _folds(Frame.of(people, False).shared, people[0].shared.in_time):
+        parts = [_split(one, held_out, unused) for one in people]
+        parts = [one for one in parts if len(one.moments) and len(one.shared.moments)]
+        if len(parts) > 1:
+            sources = Sources(parts, Frame.of(parts, common_space), PENALTIES)
+            products += sum(_products(one, sources) for one in parts)
+    fits = [_least_squares(one) for one in products]
+    best = min(range(len(fits)), key=lambda index: fits[index][0])
+    return Weights(PENALTIES[best], *fits[best][1].tolist())
+
+
+def _folds(moments: Array, in_time: bool) -> Iterator[tuple[Array, Array]]:
+    """Blocks of moments to hold out, each with those not to fit on. A long stimulus needs only a few."""
+    blocks = np.array_split(np.arange(len(moments)), max(min(_FOLDS, len(moments) // 2), 1))
+    gap = min(_GAP, len(blocks[-1]) // 4) * in_time
+    for block in blocks[::-1][: max(_MOST_HELD_OUT // len(blocks[0]), 1)]:
+        yield moments[block], moments[max(block[0] - gap, 0) : block[-1] + gap + 1]
+
+
+def _split(one: Responses, held_out: Array, unused: Array) -> Responses:
+    moments = one.shared.moments
+    fitted, tested = np.flatnonzero(~np.isin(moments, unused)), np.flatnonzero(np.isin(moments, held_out))
+    shared = Stimulus(Rows(one.shared.samples, fitted), moments[fitted])
+    return Responses(shared, _Centred(one.shared.samples, tested), moments[tested], one.voxels)
+
+
+class _Centred(Rows):
+    """Where all responses sum to zero, the mean of the held-out ones follows from the others."""
+
+    def __array__(self, dtype: object = None, copy: bool | None = None) -> Array:
+        values = super().__array__(dtype)
+        return values - values.mean(axis=0)
+
+
+def _products(one: Responses, sources: Sources) -> Array:
+    """(penalties, 4, 4) the inner products of the three terms and the participant's own responses."""
+    own = Source.of(one, sources.frame, sources.penalties)
+    others, rows = sources.without(one, own), np.searchsorted(sources.frame.moments, one.moments)
+    products = []
+    for mixture in others.coefficients[:, rows]:
+        terms = others.samples[rows], mixture @ own.stimulus, -mixture @ others.stimulus, own.samples
+        flat = np.stack(terms).reshape(4, -1)
+        products.append(flat @ flat.T)
+    return np.array(products)
+
+
+def _least_squares(products: Array) -> tuple[float, Array]:
+    """The error, and the weights. None of them is negative."""
+    values, vectors = np.linalg.eigh(products)
+    root = (vectors * np.sqrt(values.clip(0))).T
+    used = products.diagonal()[:3] > 0
+    weights = np.array([0, _LEAST_TARGET, 0.0])
+    if used.any():
+        bounds = weights[used], np.inf
+        weights[used] = lsq_linear(root[:, :3][:, used], root[:, 3], bounds, method="bvls").x
+    return float(np.sum((root[:, :3] @ weights - root[:, 3]) ** 2)), weights
