@@ -22,6 +22,9 @@ UNKNOWN = "n/a"
 BACKGROUND = ""
 """The sample is known to show none of the classes: rest, or a condition that was not selected."""
 
+NO_MOMENT = -1
+"""For a sample that corresponds to nothing in other participants; see `Stimulus.moments`."""
+
 
 class Matrix(Protocol):
     """A samples x voxels matrix, in memory or on disk. Read it with `np.asarray`."""

@@ -50,6 +50,8 @@ class Study:
     inputs: InputSettings
     wanted: tuple[str, ...] | None
     work_dir: Path | None
+    decodes: bool = field(default=True, kw_only=True)
+    """False where runs are only carried between people: labels need not be classes then."""
     remarks: Remarks = field(default_factory=Remarks, repr=False)
 
     def __post_init__(self) -> None:
@@ -107,7 +109,9 @@ class Study:
         outlines = list(problems.each(self._outline, self.names).values())
         if len(outlines) == len(self.names):
             with problems.gather():
-                check_together(outlines, self.inputs, self._answers, self.wanted is None, self.remarks)
+                check_together(
+                    outlines, self.inputs, self._answers, self.wanted is None, self.remarks, self.decodes
+                )
         problems.raise_any()
 
     def describe(self, name: str) -> Summary:
@@ -157,7 +161,9 @@ class Study:
         """Read a participant. With a seed, all its volumes are replaced by noise before any cleaning."""
         inventory = self.inventory(name)
         self._check_register(inventory)
-        return load(inventory, self.inputs, self.work_dir, noise_seed, self.remarks, on_cleaned)
+        return load(
+            inventory, self.inputs, self.work_dir, noise_seed, self.remarks, on_cleaned, not self.decodes
+        )
 
     def with_settings(self, **changes: Any) -> "Study":
         """The same study under other input settings."""

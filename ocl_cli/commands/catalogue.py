@@ -24,6 +24,7 @@ HELP = {
     "classify": "Predict each participant with a model that never saw their labels.",
     "evaluate": "Cross-validate against baselines and controls, and write a report.",
     "suggest": "Rank the samples that are most worth labelling.",
+    "transfer": "Write each run in the group's template, and as predicted from the others.",
     "import": "Make a data set from a table of images or matrices, or from SPM or GLMsingle.",
     "merge": "Combine models that were trained at separate sites.",
     "pretrain": "Train the encoder on synthetic data, as a start for --init.",
@@ -102,11 +103,22 @@ def _on_data(name: str, options: type[Settings], *levels: str) -> Command:
 
 
 _NO_METHOD = ("name", "work_dir", "device")
+_NO_DECODING = (
+    *("test_task", "test_session", "calibration_run", "calibration_task", "calibration_labels"),
+    *("site_column", "rest_as_class", "device"),
+)
 _ALL = (
     _on_data("align", own.AlignSettings, "participant", "group"),
     _on_data("classify", own.ClassifySettings, "participant"),
     _on_data("evaluate", EvaluationSettings, "group"),
     _on_data("suggest", own.SuggestSettings, "participant"),
+    Command(
+        "transfer",
+        {"Participants": own.ParticipantSettings, "Template": own.TransferSettings, "Input": InputSettings},
+        _NO_DECODING,
+        ("BIDS_DIR", "OUT_DIR", "participant"),
+        ("participant",),
+    ),
     Command("import", {"Source": own.ImportSettings}, unused=_NO_METHOD, arguments=("TABLE|DIR", "OUT_DIR")),
     Command("merge", {"Output": own.MergeSettings}, unused=("name", "work_dir"), arguments=("MODEL...",)),
     Command("pretrain", {"Network": NetworkSettings, "Pretraining": PretrainingSettings}, unused=("name",)),

@@ -60,6 +60,18 @@ class SuggestSettings(ModelSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class TransferSettings(Settings):
+    """The template of `ocl transfer`."""
+
+    reference: str | None = setting(
+        None, "Write desc-aligned in this participant's brain and on their grid.", metavar="LABEL"
+    )
+    components: int = setting(
+        50, "In native space, the most shared components of desc-aligned.", least=1, most=10_000, metavar="N"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class ImportSettings(Settings):
     """What the source of `ocl import` leaves unsaid."""
 

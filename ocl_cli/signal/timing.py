@@ -40,4 +40,9 @@ def at_moments(
         covered = np.isin(before, np.flatnonzero(usable)) & np.isin(after, np.flatnonzero(usable))
         seconds, share = seconds[covered], (position - before)[covered, None].astype(np.float32)
         values = (1 - share) * values[before[covered]] + share * values[after[covered]]
-    return values, part * _MILLISECONDS_PER_PART + np.rint(1000 * seconds).astype(np.int64)
+    return values, as_moments(seconds, part)
+
+
+def as_moments(seconds: Array, part: int) -> Array:
+    """Times within one part of a stimulus, as integers that count through all parts."""
+    return part * _MILLISECONDS_PER_PART + np.rint(1000 * seconds).astype(np.int64)

@@ -56,11 +56,13 @@ def check_together(
     answers: Sequence[Answer],
     is_everybody: bool,
     remarks: Remarks,
+    decodes: bool = True,
 ) -> None:
     """With `is_everybody`, nobody was left unselected: what none of them has does not exist."""
     problems = Problems()
     with problems.gather():
-        _check_conditions(outlines, inputs, is_everybody, remarks)
+        if decodes:
+            _check_conditions(outlines, inputs, is_everybody, remarks)
     with problems.gather():
         _check_shared(outlines, inputs, remarks)
     with problems.gather():

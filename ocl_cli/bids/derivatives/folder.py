@@ -18,7 +18,10 @@ from ocl_cli.locks import locked
 logger = logging.getLogger(__name__)
 
 _UNKNOWN_TO_BIDS = (
-    *(f"*_{suffix}.*" for suffix in ("timeseries", "predictions", "suggestions", "transform", "statmap")),
+    *(
+        f"*_{suffix}.*"
+        for suffix in ("timeseries", "predictions", "suggestions", "transform", "statmap", "betaseries")
+    ),
     *("/model", "/model_*", "/models", "/group", "/logs", "/figures", "*.html"),
 )
 OCL_REFERENCE = (
@@ -86,14 +89,16 @@ class Derivatives:
         """A file in `logs`, such as CITATION.md."""
         return self.root / "logs" / f"{self._named(stem)}{extension}"
 
-    def participant_file(self, entities: Mapping[str, str], suffix: str, extension: str = ".tsv") -> Path:
-        """A file with these entities (short keys, in order, starting with `sub`) and our `desc`."""
+    def participant_file(
+        self, entities: Mapping[str, str], suffix: str, extension: str = ".tsv", desc: str = "ocl"
+    ) -> Path:
+        """A file with these entities (short keys, in order, from `sub` on). The name is added to `desc`."""
         # BIDS puts these after all others, `hemi` among them.
         keys = sorted(entities, key=lambda key: (key == "label", key in ("space", "res", "den")))
         pairs = [f"{key}-{entities[key]}" for key in keys if key != "desc"]
         folders = [f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities]
         return self.root.joinpath(
-            *folders, "func", "_".join([*pairs, f"desc-{self.desc}", suffix]) + extension
+            *folders, "func", "_".join([*pairs, f"desc-{desc}{self.name or ''}", suffix]) + extension
         )
 
     def uris(self, paths: Iterable[Path]) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ocl_cli.bids.checks.tested import check_grids
 from ocl_cli.bids.loading.calibration import Answer, answered_labels, calibration_runs
-from ocl_cli.bids.loading.matching import with_conditions
+from ocl_cli.bids.loading.matching import by_part, with_conditions
 from ocl_cli.bids.loading.recording import Summary
 from ocl_cli.bids.loading.regions import Region, find_region
 from ocl_cli.bids.loading.runs import Run, RunReader
@@ -22,8 +22,6 @@ from ocl_cli.imaging.images import Series
 from ocl_cli.limits import check_size
 from ocl_cli.participant import UNKNOWN, Array, Labels, is_class, unknown_labels
 from ocl_cli.settings.inputs import InputSettings
-
-_MOST_SESSIONS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,20 +96,10 @@ def take_inventory(
         tested_samples=len(labels) - count,
         tested_classes=dict(sorted(Counter(labels[count:][shown[count:]]).items())),
     )
-    shared = _by_part([with_conditions(read[scan], reader.vocabulary) for scan in selection.shared])
+    shared = by_part([with_conditions(read[scan], reader.vocabulary) for scan in selection.shared])
     return Inventory(
         summary, region, runs, shared, labels, numbers, calibration | (answered != UNKNOWN), known, tested
     )
-
-
-def _by_part(runs: Sequence[Run]) -> dict[int, Run]:
-    """Number the parts of a stimulus by their run, and by order where sessions repeat a run."""
-    parts: dict[int, Run] = {}
-    for run in runs:
-        label = run.scan.entities.get("run", "1")
-        first = _MOST_SESSIONS * (int(label) if label.isdecimal() else 1)
-        parts[first + sum(first <= part < first + _MOST_SESSIONS for part in parts)] = run
-    return parts
 
 
 def _without_untimed(runs: tuple[Run, ...]) -> tuple[Run, ...]:

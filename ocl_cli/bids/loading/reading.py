@@ -50,8 +50,12 @@ def load(
     noise_seed: int | None,
     remarks: Remarks,
     on_cleaned: OnCleaned | None = None,
+    by_shared: bool = False,
 ) -> Recording:
-    """Read one participant. With a seed, the values are replaced by white noise before they are cleaned."""
+    """Read one participant. With a seed, the values are replaced by white noise before they are cleaned.
+
+    With `by_shared`, the shared task alone decides which voxels are used.
+    """
     summary, region = inventory.summary, inventory.region
     blocks = [
         _block(run, masked(run.series, region, inputs.smooth, work_dir), remarks) for run in inventory.runs
@@ -64,7 +68,7 @@ def load(
         for run in inventory.shared.values()
     ]
     # Tested runs have no say in which voxels are used, nor in their scale.
-    fitted = [block for block in blocks if block.run not in inventory.tested]
+    fitted = [block for block in blocks if block.run not in inventory.tested and not by_shared]
     measured = _measured(inventory, fitted + shared, remarks)
     for block in blocks[len(fitted) :]:
         _blank_unmeasured(block, measured, remarks)
@@ -162,7 +166,7 @@ def _measured(inventory: Inventory, blocks: Sequence[_Block], remarks: Remarks) 
 
 
 def _blank_unmeasured(block: _Block, measured: Array, remarks: Remarks) -> None:
-    """Voxels that a tested run lacks become zero, which is their mean once the run is centred."""
+    """Voxels that such a run lacks become zero, which is their mean once the run is centred."""
     own = measured_voxels(block.values, block.acquired, [block.usable])
     block.values[:, ~own] = 0
     if lacking := np.count_nonzero(measured & ~own):

@@ -10,7 +10,8 @@ The penalty and the three weights are cross-validated on the stimulus. A group e
 x, c and Y, so time grows with the number of participants and not with that of their pairs.
 """
 
-from ocl_cli.method.transfer.group import Responses, Sources
+from ocl_cli.method.transfer.group import Responses
 from ocl_cli.method.transfer.maps import Transfer
+from ocl_cli.method.transfer.validation import FEWEST_MOMENTS
 
-__all__ = ["Responses", "Sources", "Transfer"]
+__all__ = ["FEWEST_MOMENTS", "Responses", "Transfer"]

@@ -9,10 +9,7 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse import csr_array
 
-from ocl_cli.participant import Array, Matrix, Stimulus
-
-NO_MOMENT = -1
-"""For a sample that corresponds to nothing in other participants."""
+from ocl_cli.participant import NO_MOMENT, Array, Matrix, Stimulus
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,12 +98,9 @@ class Sources:
             len(frame.shared),
             len(() if frame.voxels is None else frame.voxels),
         )
-        self._sums = Source(
-            *(
-                np.zeros(shape, np.float32)
-                for shape in ((rows, width), (len(penalties), rows, shared), (shared, width))
-            )
-        )
+        # In double precision the sums are exact, so that taking somebody out leaves no trace of them.
+        sums = np.zeros((rows, width)), np.zeros((len(penalties), rows, shared))
+        self._sums = Source(*sums, np.zeros((shared, width), np.float32))
         self._rows, self._shared, self._voxels = (
             np.zeros(size, np.float32) for size in (rows, shared, width)
         )
@@ -133,14 +127,14 @@ class Sources:
         """The others' mean at each of the frame's moments, on this participant's voxels; zero where none."""
         own, frame = self._by_moment(one, own), self.frame
         rows = _reciprocal(self.counts(one))[:, None]
-        coefficients = (self._sums.coefficients - own.coefficients) * rows
+        coefficients = (self._sums.coefficients - own.coefficients).astype(np.float32) * rows
         if frame.voxels is None:
             return Source(np.zeros_like(own.samples), coefficients, np.zeros_like(own.stimulus))
         columns = frame.columns(one)
         voxels = _reciprocal(self._voxels[columns] - 1) * (self.size - 1)
         shared = _reciprocal(self._shared - np.isin(frame.shared, one.shared.moments))[:, None]
         return Source(
-            (self._sums.samples[:, columns] - own.samples) * rows * voxels,
+            (self._sums.samples[:, columns] - own.samples).astype(np.float32) * rows * voxels,
             coefficients,
             (self._sums.stimulus[:, columns] - own.stimulus) * shared * voxels,
         )

@@ -50,7 +50,7 @@ class Transfer:
         return self._carry(placed, self.frame.stimulus(reference)) * np.float32(reference.scale)
 
     def components(self, one: Responses, count: int) -> Array:
-        """(T, at most `count`) the participant's samples on the leading components of everybody's stimulus."""
+        """(T, at most `count`) their samples on the leading components of everybody's stimulus."""
         return self._source(one).coefficients[0] @ self._courses[:, :count]
 
     def _carry(self, source: Source, target: Array) -> Array:

@@ -99,7 +99,7 @@ class Analysis:
     def _open(self, inputs: InputSettings, participants: Sequence[str] | None) -> Study:
         study = open_study(self.bids_dir, inputs, participants, self.running.work_dir)
         study.check()
-        if study.work_dir is None and _belongs_on_disk(study):
+        if study.work_dir is None and belongs_on_disk(study):
             study.work_dir = self._scratch
         return study
 
@@ -114,7 +114,7 @@ class Analysis:
         return {name: study.load(name) for name in tracked(names, description, self.progress)}
 
 
-def _belongs_on_disk(study: Study) -> bool:
+def belongs_on_disk(study: Study) -> bool:
     """Whether the samples are large, and the temporary folder has room for them, raw and cleaned."""
     summaries = [study.describe(name) for name in study.names]
     size = 4 * sum((one.volumes + one.shared_volumes) * one.voxels for one in summaries)

@@ -1,0 +1,254 @@
+"""`ocl transfer`: each participant's runs in the group's template, and as predicted from the others."""
+
+import logging
+import tempfile
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ocl_cli.bids import Recording, Study, open_study
+from ocl_cli.bids.derivatives import Derivatives
+from ocl_cli.bids.loading.matching import sample_moments
+from ocl_cli.errors import DataError, NoMatchError, UsageError
+from ocl_cli.findings import listed
+from ocl_cli.method.alignment.evidence.stimulus import LEAST_OVERLAP
+from ocl_cli.method.transfer import FEWEST_MOMENTS, Responses, Transfer
+from ocl_cli.participant import NO_MOMENT, Array, is_class
+from ocl_cli.progress import Progress, silent, tracked
+from ocl_cli.settings.commands import TransferSettings
+from ocl_cli.settings.inputs import InputSettings
+from ocl_cli.settings.method import MethodSettings
+from ocl_cli.settings.running import RunSettings
+from ocl_cli.workflows.support.analysis import belongs_on_disk
+from ocl_cli.workflows.support.carried import Carried
+from ocl_cli.workflows.support.identity import twin_warnings
+from ocl_cli.workflows.support.outputs import open_outputs
+from ocl_cli.workflows.support.provenance import recorded_settings
+
+logger = logging.getLogger(__name__)
+
+_MOST_DISAGREEING = 0.2
+"""The share of labelled volumes that may show another class than in most participants."""
+
+
+def transfer(
+    bids_dir: Path,
+    out_dir: Path,
+    inputs: InputSettings,
+    running: RunSettings,
+    participants: Sequence[str] | None = None,
+    options: TransferSettings | None = None,
+    progress: Progress = silent,
+) -> dict[str, Any]:
+    """Fit maps between participants on `inputs.shared_task`, and carry the runs of `inputs.task` by them.
+
+    Each run is written as `desc-aligned`, in the group's template, and as `desc-predicted`, from the other
+    participants alone. docs/transfer.md has the method.
+
+    Parameters
+    ----------
+    bids_dir, out_dir : Path
+        The data set, and the output folder, which jobs that run side by side may share.
+    inputs : InputSettings
+        Which files are read. With `regions`, each region has maps of its own.
+    running : RunSettings
+        The analysis's name, and whether to overwrite or only to plan.
+    participants : sequence of str, optional
+        Those whose files are written. The group is everybody in the data set who has both tasks.
+    options : TransferSettings, optional
+        A reference participant for the template, or the number of components in native space.
+    progress : callable, optional
+        Called with a step's description, the units done and the units in all.
+
+    Returns
+    -------
+    summary : dict
+        A row for each of `participants`, the `template` in words, and the `output` folder. A dry run
+        returns a `plan` in place of the rows.
+
+    Raises
+    ------
+    OclError
+        One of its subclasses, if the input is unusable or `out_dir` holds results of other settings.
+    """
+    options = options or TransferSettings()
+    if not inputs.shared_task:
+        raise UsageError(
+            "`ocl transfer` fits its maps on a task that everybody had: give --shared-task NAME."
+        )
+    study = replace(open_study(bids_dir, inputs, None, running.work_dir), decodes=False)
+    group, reference = _checked_group(study), options.reference and options.reference.removeprefix("sub-")
+    names = [name.removeprefix("sub-") for name in participants or group]
+    if absent := [name for name in (*names, reference) if name is not None and name not in group]:
+        raise NoMatchError(f"sub-{absent[0]} is not among those who have both tasks: {listed(group)}.")
+    spaces = {study.describe(name).space for name in group}
+    common_space = len(spaces) == 1 and None not in spaces
+    template = "the group's mean brain" if common_space else "the shared components"
+    template = f"the brain of sub-{reference}" if reference else template
+    settings = recorded_settings(study, inputs, MethodSettings())
+    settings = (
+        {name: settings[name] for name in InputSettings.types()} | vars(options) | {"reference": reference}
+    )
+    out = open_outputs(study, out_dir, running)
+    out.check("transfer", settings, running.overwrite)
+    if running.dry_run:
+        return {"dry_run": True, "plan": [_row(study, name) for name in names], "template": template}
+
+    with tempfile.TemporaryDirectory(prefix="ocl-") as scratch:
+        if study.work_dir is None and belongs_on_disk(study):
+            study.work_dir = Path(scratch)
+        recordings = {name: study.load(name) for name in tracked(group, "Reading participants", progress)}
+        moments = {name: sample_moments(study.runs(name)) for name in group}
+        notes = twin_warnings(study, group) + _check_responses(recordings, moments)
+        for note in notes:
+            logger.warning(note)
+        counts, results = _source_counts(recordings, moments), {}
+        for name in names:
+            target = recordings[reference or name] if reference or common_space else None
+            results[name] = Carried(recordings[name], target, counts[name], study.work_dir)
+        _warn_of_gaps(results)
+        out.start()
+        out.record("transfer", settings)
+        sidecar = {"Group": [f"sub-{name}" for name in group], "Notes": notes, "Settings": settings}
+        job = _Job(recordings, moments, common_space, reference, options.components)
+        written = job.run(results, out, template, sidecar, progress)
+    rows = [_row(study, name) | {"files": len(written[name])} for name in names]
+    return {"participants": rows, "template": template, "output": str(out_dir)}
+
+
+@dataclass(frozen=True)
+class _Job:
+    recordings: Mapping[str, Recording]
+    moments: Mapping[str, Array]
+    common_space: bool
+    reference: str | None
+    components: int
+
+    def run(
+        self,
+        results: Mapping[str, Carried],
+        out: Derivatives,
+        template: str,
+        sidecar: Mapping[str, Any],
+        progress: Progress,
+    ) -> dict[str, list[Path]]:
+        """Region by region. Each participant is written as soon as their last region is there."""
+        regions = [*dict.fromkeys(name for one in self.recordings.values() for name in one.regions)] or [""]
+        weights, written = {}, {}
+        for region in tracked(regions, "Fitting maps", progress):
+            people = self._responses(region)
+            maps = Transfer(list(people.values()), self.common_space) if len(people) > 1 else None
+            if maps:
+                weights[region or "all"] = maps.weights._asdict()
+            else:
+                logger.warning("Fewer than two participants have the region %s, so it stays zero.", region)
+            for name, result in results.items():
+                if maps and name in people:
+                    self._fill(result, maps, people, name, region)
+                if region == regions[-1]:
+                    written[name] = result.write(out, template, {"Weights": weights, **sidecar})
+                    progress("Writing images", len(written), len(results))
+        return written
+
+    def _fill(
+        self, result: Carried, maps: Transfer, people: Mapping[str, Responses], name: str, region: str
+    ) -> None:
+        one = people[name]
+        result.fill("predicted", one.voxels, maps.predicted(one, self.moments[name]))
+        if self.reference and self.reference in people:
+            result.fill(
+                "aligned", people[self.reference].voxels, maps.in_reference(one, people[self.reference])
+            )
+        elif result.target is None:
+            for index, column in enumerate(maps.components(one, self.components).T, 1):
+                result.components[f"{region}_" * bool(region) + f"component_{index:02d}"] = column
+        elif not self.reference:
+            result.fill("aligned", one.voxels, maps.aligned(one))
+
+    def _responses(self, region: str) -> dict[str, Responses]:
+        """Of those who have voxels in the region; for no region, of everybody's whole mask."""
+        found = {}
+        for name, whole in self.recordings.items():
+            if not region or (region in whole.regions and len(whole.regions[region].columns)):
+                one = (whole.in_region(region) if region else whole).participant
+                assert one.shared is not None
+                moments = np.where(one.usable, self.moments[name], NO_MOMENT)
+                found[name] = Responses(one.shared, one.samples, moments, one.voxels)
+        return found
+
+
+def _checked_group(study: Study) -> list[str]:
+    """Those who have the shared task."""
+    shared = str(study.inputs.shared_task).removeprefix("task-")
+    if shared in study.tasks:
+        raise UsageError(
+            f"The maps are fitted on {shared}, so there participants would agree even on pure noise.\n"
+            "Name another with --task."
+        )
+    study.check()
+    group = [name for name in study.names if study.describe(name).has_shared]
+    if len(group) < 2:
+        raise DataError(f"Only sub-{group[0]} of {study.bids_dir} has both tasks, and it takes two people.")
+    if len({study.describe(name).kind for name in group}) > 1:
+        raise DataError("The participants mix BOLD and response estimates. Select one kind with --input.")
+    return group
+
+
+def _check_responses(recordings: Mapping[str, Recording], moments: Mapping[str, Array]) -> list[str]:
+    """Refuse a shared task that does not correspond, and return a warning for a carried one that does not."""
+    shared = {name: one.participant.shared for name, one in recordings.items()}
+    owners = Counter(moment for one in shared.values() if one for moment in one.moments.tolist())
+    for name, one in shared.items():
+        own = one.moments.tolist() if one else []
+        both = sum(owners[moment] > 1 for moment in own)
+        if both < FEWEST_MOMENTS or (one and one.in_time and both < LEAST_OVERLAP * len(own)):
+            raise DataError(
+                f"Only {both} of the {len(own)} volumes or labels of sub-{name} in the shared task occur in "
+                f"another participant, and it takes {FEWEST_MOMENTS} and, for volumes, half.\n"
+                "Check its runs and labels. Where repetition times differ, give --shared-step."
+            )
+    shown = Counter(
+        pair
+        for name, one in recordings.items()
+        for pair in zip(moments[name][is_class(one.labels)], one.labels[is_class(one.labels)], strict=True)
+    )
+    usual = {moment: count for (moment, _), count in reversed(shown.most_common())}
+    if sum(usual.values()) >= (1 - _MOST_DISAGREEING) * shown.total():
+        return []
+    return [
+        "The participants' events differ at the same times, but desc-predicted matches volumes by time. "
+        "With --samples events it matches by label."
+    ]
+
+
+def _source_counts(recordings: Mapping[str, Recording], moments: Mapping[str, Array]) -> dict[str, Array]:
+    """For each participant, (T,) how many others have a usable sample of the same moment."""
+    usable = {
+        name: set(moments[name][one.participant.usable].tolist()) - {NO_MOMENT}
+        for name, one in recordings.items()
+    }
+    owners = Counter(moment for own in usable.values() for moment in own)
+    return {
+        name: np.array([owners[moment] - (moment in own) for moment in moments[name].tolist()])
+        for name, own in usable.items()
+    }
+
+
+def _warn_of_gaps(results: Mapping[str, Carried]) -> None:
+    gaps = {name: np.count_nonzero(one.sources == 0) for name, one in results.items()}
+    if found := [f"{count} of sub-{name}" for name, count in gaps.items() if count]:
+        logger.warning(
+            "Samples whose time or label nobody else has cannot be predicted: %s. They are zero in "
+            "desc-predicted, and a run without any other gets no such file.",
+            listed(found),
+        )
+
+
+def _row(study: Study, name: str) -> dict[str, Any]:
+    one = study.describe(name)
+    counts = {"runs": one.runs, "samples": one.samples, "shared": one.shared_volumes, "voxels": one.voxels}
+    return {"participant_id": f"sub-{name}", **counts}
