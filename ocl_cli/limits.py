@@ -16,6 +16,12 @@ MAX_CLASSES = 128
 MAX_REGIONS = 2_000
 """Regions of an atlas that are analysed in one command."""
 
+MIN_REGION_VOXELS = 5
+"""A region with fewer measured voxels in somebody is left out."""
+
+MAX_SPHERE_VOXELS = 1_000
+"""Voxels or vertices in one sphere of a searchlight."""
+
 MAX_EVENTS = 5_000
 """Events per run."""
 

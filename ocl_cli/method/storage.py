@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ocl_cli.atomic import atomic_path, write_json
 from ocl_cli.errors import DataError, MissingInputError, UsageError
-from ocl_cli.method.encoder import load_encoder, save_encoder
+from ocl_cli.method.encoder import Encoder, load_encoder, save_encoder
 from ocl_cli.method.encoder.storage import DESCRIPTION_FILE as ENCODER_FILE
 from ocl_cli.method.migration import from_format_1
 from ocl_cli.method.model import Model, checksum
@@ -36,12 +36,12 @@ def save_model(model: Model, folder: Path, provenance: Mapping[str, Any] | None 
     write_json(folder / DESCRIPTION_FILE, header | {"model": stored, "provenance": dict(provenance or {})})
 
 
-def load_model(folder: Path, device: str = "cpu") -> Model:
-    """Read a model folder, whichever device or release wrote it."""
+def load_model(folder: Path, device: str = "cpu", encoder: Encoder | None = None) -> Model:
+    """Read a model folder, whichever device or release wrote it. It needs no `encoder` that is given."""
     if (folder / ENCODER_FILE).exists() and not (folder / DESCRIPTION_FILE).exists():
         raise DataError(f"{folder} holds only an encoder, with no classifier. {remedies.ENCODER_FOLDER}")
     try:
-        return _read(folder, device)
+        return _read(folder, device, encoder)
     except OSError as error:
         raise MissingInputError(
             f"Cannot read {error.filename}: {error.strerror}.\n"
@@ -56,14 +56,14 @@ def load_model(folder: Path, device: str = "cpu") -> Model:
         ) from error
 
 
-def _read(folder: Path, device: str) -> Model:
+def _read(folder: Path, device: str, encoder: Encoder | None) -> Model:
     description = json.loads((folder / DESCRIPTION_FILE).read_bytes())
     if (version := description["format_version"]) not in (1, FORMAT_VERSION):
         raise DataError(
             f"{folder / DESCRIPTION_FILE} has format version {version}, which this release cannot read. "
             "Upgrade ocl."
         )
-    tensors, encoder = load((folder / TENSOR_FILE).read_bytes()), load_encoder(folder, device)
+    tensors, encoder = load((folder / TENSOR_FILE).read_bytes()), encoder or load_encoder(folder, device)
     stored, provenance = description["model"], description["provenance"]
     if not isinstance(provenance, dict):
         raise ValueError("its record of whose labels it saw is missing")

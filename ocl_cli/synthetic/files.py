@@ -24,6 +24,7 @@ A simulated fMRI study, written by `ocl simulate`. Nobody was scanned.
 
 derivatives/preproc holds what preprocessing would give: the series or the response estimates, brain masks
 and confounds. derivatives/masks holds the planted region of each participant: the voxels that respond.
+It also holds an atlas for --regions, with that region and two that do not respond.
 code/simulation.json holds the settings.
 """
 
@@ -61,6 +62,18 @@ class ParticipantWriter:
         subject = f"sub-{self._truth.name}"
         name = f"{subject}_space-{self._truth.space}_desc-planted_mask.nii.gz"
         self._mask(self._folder / MASKS / subject / "anat" / name, self._truth.planted)
+
+    def atlas(self, for_everybody: bool = False) -> None:
+        """The planted region, and the front and the back half of the voxels that do not respond."""
+        truth, subject = self._truth, f"sub-{self._truth.name}"
+        stem = Path("atlas") if for_everybody else Path(subject, "anat", f"{subject}_space-{truth.space}")
+        silent = np.flatnonzero(~np.isin(truth.voxels, truth.planted))
+        by_depth = silent[np.argsort(truth.grid.indices(truth.voxels[silent])[:, 1], kind="stable")]
+        numbers = np.ones(len(truth.voxels))
+        numbers[by_depth] = np.where(np.arange(len(silent)) < len(silent) / 2, 3, 2)
+        start = self._folder / MASKS / stem
+        _save(self._whole_numbers(numbers, truth.voxels, np.uint8), Path(f"{start}_dseg.nii.gz"))
+        _table(Path(f"{start}_dseg.tsv"), {"index": np.arange(1, 4), "name": ["planted", "front", "back"]})
 
     def raw(self, stem: str, bold: Bold, events: Events | None) -> None:
         """The series as acquired, and its events."""

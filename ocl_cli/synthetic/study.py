@@ -105,6 +105,9 @@ def _paradigm(settings: SimulationSettings, truth: Truth) -> dict[int, Events]:
 
 def _write_participant(writer: ParticipantWriter, truth: Truth, settings: SimulationSettings) -> None:
     writer.planted_mask()
+    writer.atlas()
+    if truth.space == TEMPLATE and truth.number == 0:
+        writer.atlas(for_everybody=True)
     for run, events in _paradigm(settings, truth).items():
         stem, bold = f"task-{TASK}_run-{run}", task_bold(settings, truth, events, run)
         writer.raw(stem, bold, events)

@@ -8,6 +8,7 @@ from typing import Any
 from ocl_cli.bids.derivatives import check_settings
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.findings import listed
+from ocl_cli.imaging.atlases import ALL
 from ocl_cli.locks import locked
 from ocl_cli.method.planning import has_linear_map
 from ocl_cli.progress import Progress, silent, tracked
@@ -21,6 +22,7 @@ from ocl_cli.workflows.support.checks import check_decoding, check_fits, labelle
 from ocl_cli.workflows.support.outputs import check_tables, clear_orphans
 from ocl_cli.workflows.support.plan import plan
 from ocl_cli.workflows.support.provenance import without_calibration
+from ocl_cli.workflows.support.region_results import results_of
 from ocl_cli.workflows.support.results import Result
 
 logger = logging.getLogger(__name__)
@@ -189,12 +191,12 @@ def align(
     is_shared_task = job.study.tasks == [(job.inputs.shared_task or "-").removeprefix("task-")]
     rows, written = [], []
     for name in tracked(names, "Embedding", progress):
-        result = Result(job, name, model, settings)
-        notes = [_CIRCULAR] * result.in_sample + [_CALIBRATED] * result.calibrated
-        notes += [_ALIGNED_ON] * is_shared_task
-        written += result.write_embeddings(*notes)
-        if options.save_transforms:
-            result.write_transform(*notes)
+        for result in results_of(job, name, model, models.saved_folder(job), settings):
+            notes = [_CIRCULAR] * result.in_sample + [_CALIBRATED] * result.calibrated
+            notes += [_ALIGNED_ON] * is_shared_task
+            written += result.write_embeddings(*notes)
+            if options.save_transforms and result.region != ALL:  # Its sum of regions is not linear.
+                result.write_transform(*notes)
         rows.append(_row(result))
     clear_orphans(job.out, job.study, "timeseries", written, settings, running.overwrite)
 

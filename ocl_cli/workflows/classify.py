@@ -9,6 +9,7 @@ import numpy as np
 
 from ocl_cli.errors import DataError
 from ocl_cli.findings import listed
+from ocl_cli.imaging.atlases import ALL
 from ocl_cli.method import Model
 from ocl_cli.progress import Progress, silent, tracked
 from ocl_cli.settings.commands import ClassifySettings
@@ -19,7 +20,6 @@ from ocl_cli.workflows.support.analysis import Analysis
 from ocl_cli.workflows.support.held_out import HeldOutModels
 from ocl_cli.workflows.support.outputs import check_tables, clear_orphans
 from ocl_cli.workflows.support.provenance import without_calibration
-from ocl_cli.workflows.support.results import Result
 from ocl_cli.workflows.support.scores import ScoreTable, score
 
 logger = logging.getLogger(__name__)
@@ -66,6 +66,7 @@ def classify(
     summary : dict
         `scores` (a row per participant), `mean_accuracy`, `mean_balanced_accuracy`, `mean_rank_accuracy`
         and the `output` folder. A dry run returns `plan` (a row per participant), `memory_gb` and `fits`.
+        With `inputs.regions` there is a row per participant and region, and the means are those of `all`.
 
     Raises
     ------
@@ -94,15 +95,17 @@ def classify(
     table = ScoreTable(job, without_calibration(models.settings), reads_everybody=bool(models.training))
     rows, written = [], []
     for name in tracked(names, "Classifying", progress):
-        result = Result(job, name, models.model_for(name), settings[name])
-        if result.in_sample:
+        own = []
+        for result in models.results_for(name, settings[name]):
+            job.out.record("classify", table.settings)
+            written += result.write_predictions(*[_IN_SAMPLE] * result.in_sample)
+            rows.append(score(result))
+            own.append(rows[-1] | {"model_hash": result.model_hash})
+        if own[0]["in_sample"]:
             logger.warning("sub-%s: %s", name, _IN_SAMPLE)
-        job.out.record("classify", table.settings)
-        written += result.write_predictions(*[_IN_SAMPLE] * result.in_sample)
-        rows.append(score(result))
-        table.update(rows[-1] | {"model_hash": result.model.digest})
+        table.update(own)
     clear_orphans(job.out, job.study, "predictions", written, models.settings, running.overwrite)
-    scored = [row for row in rows if row["n_samples"]]
+    scored = [row for row in rows if row["n_samples"] and row.get("region", ALL) == ALL]
     means = {
         f"mean_{measure}": float(np.mean([row[measure] for row in scored])) if scored else None
         for measure in ("accuracy", "balanced_accuracy", "rank_accuracy")

@@ -52,6 +52,12 @@ def merge(
     device = ocl.resolve_device(running.device)
     models = [open_model(folder, device) for folder in folders]
     digests = [model.digest for model in models]
+    for folder, model in zip(folders, models, strict=True):
+        if "regions" in model.provenance:
+            raise UsageError(
+                f"{folder} was fitted with --regions, and such models cannot be merged.\n"
+                "Fit one region at each site, with --mask and --mask-label."
+            )
     for folder in folders:
         if folder.resolve().is_relative_to(out_dir.resolve()):
             raise UsageError(f"--out {out_dir} would replace {folder}. Give a new folder.")

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from ocl_cli import method as ocl
 from ocl_cli.bids.derivatives import is_unchanged, write_table
 from ocl_cli.errors import UsageError
+from ocl_cli.imaging.atlases import ALL
 from ocl_cli.method.planning import uses_calibration
 from ocl_cli.progress import Progress, silent, tracked
 from ocl_cli.settings.commands import SuggestSettings
@@ -89,18 +92,22 @@ def suggest(
     job.out.record("suggest", without_calibration(models.settings))
     questions, tables = [], []
     for name in tracked(job.study.names, "Ranking samples", progress):
-        result = Result(job, name, models.model_for(name), models.settings)
-        recording = result.recording
-        rows, gains = ocl.suggest(
-            result.model, recording.participant, recording.known, options.count, result.decoding
-        )
-        table = recording.questions(rows).assign(rank=range(1, len(rows) + 1), gain=gains)
-        tables.append(
-            str(write_table(_free_path(result), table, result.sidecar(_DESCRIPTION, recording.files)))
-        )
-        questions += table.drop(columns="trial_type").to_dict("records")
+        for result in models.results_for(name, models.settings):
+            table, sidecar = (
+                _questions(result, options.count),
+                result.sidecar(_DESCRIPTION, result.recording.files),
+            )
+            tables.append(str(write_table(_free_path(result), table, sidecar)))
+            questions += table.drop(columns="trial_type").to_dict("records")
     logger.info("Fill in trial_type, then run `ocl classify` with --calibration-labels %s", out_dir)
     return {"suggestions": questions, "tables": tables}
+
+
+def _questions(result: Result, count: int) -> pd.DataFrame:
+    """Those of `all` come from the model of all its voxels, as a sum of regions has no clusters to name."""
+    recording, decoding = result.recording, None if result.region == ALL else result.decoding
+    rows, gains = ocl.suggest(result.model, recording.participant, recording.known, count, decoding)
+    return recording.questions(rows).assign(**result.keys, rank=range(1, len(rows) + 1), gain=gains)
 
 
 def _check_method(method: MethodSettings) -> None:

@@ -1,5 +1,6 @@
 """What reading one participant gives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -8,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from ocl_cli.bids.metadata.labels import stretches
+from ocl_cli.findings import listed
 from ocl_cli.imaging.atlases import ALL, Part
 from ocl_cli.imaging.grids import Grid
+from ocl_cli.limits import MIN_REGION_VOXELS
 from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, Participant, is_class
 
 
@@ -125,6 +128,23 @@ class Summary:
     def has_shared(self) -> bool:
         """Whether the participant has the shared task."""
         return self.shared_volumes > 0
+
+
+def usable_regions(
+    recordings: Sequence[Recording], wanted: Sequence[str] | None = None
+) -> tuple[list[str], dict[str, str]]:
+    """The regions (of `wanted`, if given) that are large enough in everybody, and why the rest are not."""
+    if wanted is None:
+        wanted = list(dict.fromkeys(name for one in recordings for name in one.regions))
+    reasons = {}
+    for name in wanted:
+        sizes = {
+            one.participant.name: len(one.regions[name].columns) if name in one.regions else 0
+            for one in recordings
+        }
+        if small := [f"{size} in sub-{who}" for who, size in sizes.items() if size < MIN_REGION_VOXELS]:
+            reasons[name] = f"It takes {MIN_REGION_VOXELS} measured voxels, and has {listed(small)}."
+    return [name for name in wanted if name not in reasons], reasons
 
 
 def in_columns(participant: Participant, columns: Array) -> Participant:

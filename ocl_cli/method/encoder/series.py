@@ -64,6 +64,8 @@ class Series:
     """(T,) class indices, or `NO_LABEL`."""
     own: OwnSamples | None = None
     """Where the aligner leaves the adaptation to the encoder. Indexing drops it."""
+    uncorrected: Tensor | None = None
+    """A cross-fitted participant's `values` before switched labels were put right. Indexing drops it."""
 
     @classmethod
     def of(cls, participant: Participant, values: Tensor) -> "Series":

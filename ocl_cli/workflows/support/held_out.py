@@ -1,6 +1,7 @@
 """Give each participant a model that never saw their labels."""
 
 import logging
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ocl_cli.errors import DataError
@@ -13,6 +14,8 @@ from ocl_cli.workflows.support.checks import check_decoding, check_fits, labelle
 from ocl_cli.workflows.support.identity import check_start, saw_labels
 from ocl_cli.workflows.support.plan import plan
 from ocl_cli.workflows.support.provenance import without_calibration
+from ocl_cli.workflows.support.region_results import results_of
+from ocl_cli.workflows.support.results import Result
 
 logger = logging.getLogger(__name__)
 
@@ -76,6 +79,12 @@ class HeldOutModels:
         folder = self.job.out.held_out_model(name)
         with locked(folder):
             return self._existing(name) or models.fit_into(self.job, self.training[name], folder)
+
+    def results_for(self, name: str, settings: Mapping[str, Any]) -> Iterator[Result]:
+        """The participant's result under that model, or one for each region."""
+        job = self.job
+        folder = job.out.held_out_model(name) if name in self.training else models.saved_folder(job)
+        return results_of(job, name, self.model_for(name), folder, settings)
 
     def _others(self, name: str) -> tuple[str, ...]:
         if others := tuple(other for other in labelled_names(self.job.cohort) if other != name):

@@ -1,6 +1,7 @@
 """Fit, keep and find the models of an analysis."""
 
 import logging
+import shutil
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -24,6 +25,7 @@ from ocl_cli.workflows.support.provenance import (
     training_inputs,
     without_calibration,
 )
+from ocl_cli.workflows.support.region_models import check_regions, fit_regions, save_regions, staging
 
 logger = logging.getLogger(__name__)
 
@@ -48,8 +50,10 @@ def fit_into(job: Analysis, names: Sequence[str], folder: Path) -> Model:
         "participants": [job.identity(name) for name in names],
         "start": seen_by_start(job.method),
     }
+    staged = fit_regions(job, job.training(names), folder, provenance) if job.inputs.regions else {}
     with atomic_folder(folder) as temporary:
-        save_model(model, temporary, provenance)
+        save_model(model, temporary, provenance | (save_regions(model, staged, temporary) if staged else {}))
+    shutil.rmtree(staging(folder), ignore_errors=True)
     return load_model(folder, job.device)  # As every other job will see it.
 
 
@@ -77,6 +81,7 @@ def saved_model(job: Analysis) -> Model | None:
     if (folder := job.options.model) is None:
         return kept_model(job, job.out.model)
     model = open_model(folder, job.device)
+    check_regions(job, model, folder)
     trained = model.provenance.get("settings", {})
     compared = (*PREPARATION, "mask") if model.space else PREPARATION
     for change in differences(trained, {name: job.settings[name] for name in compared}):
@@ -85,6 +90,11 @@ def saved_model(job: Analysis) -> Model | None:
     for change in differences(settings.to_dict(), job.method.to_dict()):
         logger.warning("%s is already fitted and keeps its own setting: %s.", folder, change)
     return replace(model, settings=settings)
+
+
+def saved_folder(job: Analysis) -> Path:
+    """The folder of `saved_model`."""
+    return model_folder(job.options.model) if job.options.model else job.out.model
 
 
 def kept_model(job: Analysis, folder: Path) -> Model | None:
@@ -97,7 +107,7 @@ def kept_model(job: Analysis, folder: Path) -> Model | None:
         if job.running.overwrite:
             return None
         raise OutputError(f"{error}\nGive --overwrite to replace {folder}, or --name to keep it.") from error
-    earlier = model.settings.to_dict() | model.provenance.get("settings", {})
+    earlier = {"regions": None} | model.settings.to_dict() | model.provenance.get("settings", {})
     check_settings(folder, earlier, job.settings, job.running.overwrite)
     return None if differences(earlier, job.settings) else model
 
@@ -132,10 +142,12 @@ def warn_if_outdated(job: Analysis, model: Model, names: Collection[str] | None 
 
 def describe_model(model: Model, folder: Path) -> dict[str, Any]:
     """The model's part of a summary."""
+    regions = model.provenance.get("regions")
     return {
         "classes": list(model.classes),
         "dimensions": len(model.dimensions),
         "labels_seen": [f"sub-{name}" for name in model.seen],
+        **({"regions": [one["name"] for one in regions]} if regions else {}),
         "model": str(folder),
         "model_hash": model.digest,
     }

@@ -10,6 +10,7 @@ from ocl_cli.bids import Recording, Study
 from ocl_cli.bids.derivatives import Derivatives, is_unchanged, sidecar_of
 from ocl_cli.bids.derivatives.records import check_settings, differences, read_entry
 from ocl_cli.findings import listed
+from ocl_cli.imaging.atlases import ALL
 from ocl_cli.settings.running import RunSettings
 
 logger = logging.getLogger(__name__)
@@ -30,8 +31,9 @@ def check_tables(
     out: Derivatives, study: Study, name: str, suffix: str, settings: Mapping[str, Any], overwrite: bool
 ) -> None:
     """Refuse to replace those of a participant's tables that were made with other settings."""
+    label = {"label": ALL} if study.inputs.regions else {}
     for run in study.inventory(name).runs if (out.root / f"sub-{name}").exists() else ():
-        path = out.participant_file(run.scan.entities | {"sub": name}, suffix)
+        path = out.participant_file(run.scan.entities | {"sub": name} | label, suffix)
         check_settings(path, read_entry(sidecar_of(path), "Settings"), settings, overwrite)
 
 

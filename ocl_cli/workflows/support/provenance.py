@@ -32,6 +32,7 @@ _PROVENANCE = {
     "folders": [str],
     "participants": [_PERSON | {"fingerprint": str}],
     "start": [_PERSON],
+    "regions": [{"name": str, "digest": str}],
 }
 
 
@@ -42,6 +43,14 @@ def read_model(folder: Path, device: str = "cpu") -> Model:
         for key, shape in _PROVENANCE.items():
             if key in model.provenance and not has_shape(model.provenance[key], shape):
                 raise UsageError(f"Its entry {key!r} has the wrong form.")
+        for mode in ("plain", "calibrated") if model.classes and "regions" in model.provenance else ():
+            weights = model.provenance.get("region_weights")
+            count = len(model.provenance["regions"]) + 1
+            if (
+                not has_shape(weights, {mode: [float]})
+                or len(model.provenance["region_weights"][mode]) != count
+            ):
+                raise UsageError("Its entry 'region_weights' has the wrong form.")
         InputSettings.converted(model.provenance.get("inputs", {}))
     except UsageError as error:
         raise DataError(

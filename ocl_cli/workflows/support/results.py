@@ -31,7 +31,12 @@ class Result:
 
     def __init__(self, job: Analysis, name: str, model: Model, settings: Mapping[str, Any]) -> None:
         self.out, self.name, self.model, self.settings = job.out, name, model, settings
-        self.recording = job.recordings[name]
+        self.recording, self.model_hash, self.dimensions = (
+            job.recordings[name],
+            model.digest,
+            model.dimensions,
+        )
+        self.region: str | None = None
         self.in_sample = is_in_sample(model, job.study, name, self.recording.participant)
         with warnings.catch_warnings():
             if self.in_sample:  # The workflows say so themselves, in the log and the sidecars.
@@ -41,6 +46,11 @@ class Result:
         for note in self.decoding.notes:
             logger.log(logging.WARNING if self.decoding.ambiguous else logging.INFO, "sub-%s: %s", name, note)
 
+    @property
+    def keys(self) -> dict[str, str]:
+        """The columns that name this result in a table."""
+        return {"participant_id": f"sub-{self.name}"} | ({"region": self.region} if self.region else {})
+
     def sidecar(self, description: str, files: Sequence[RunFile], *notes: str) -> dict[str, Any]:
         """Where a table came from, and how far it can be trusted."""
         start, *other_starts = {file.start_time for file in files}
@@ -48,7 +58,8 @@ class Result:
             "Description": description,
             "Sources": self.out.uris(source for file in files for source in file.sources),
             **({} if start is None or other_starts else {"StartTime": start}),
-            "ModelHash": self.model.digest,
+            **({"Region": self.region} if self.region else {}),
+            "ModelHash": self.model_hash,
             "LabelsUsedInTraining": self.in_sample,
             "LabelsUsedForCalibration": self.calibrated,
             "Evidence": list(self.decoding.evidence),
@@ -59,7 +70,7 @@ class Result:
 
     def write_embeddings(self, *notes: str) -> list[Path]:
         """Write one table of embeddings for each input file."""
-        embedding = pd.DataFrame(self.decoding.embedding, columns=list(self.model.dimensions))
+        embedding = pd.DataFrame(self.decoding.embedding, columns=list(self.dimensions))
         paths = []
         for file in self.recording.files:
             sidecar = self.sidecar(
@@ -76,6 +87,7 @@ class Result:
         probabilities = zip(self.model.classes, self.decoding.probabilities.T, strict=True)
         ours = pd.DataFrame(
             {
+                **({"region": self.region} if self.region else {}),
                 "predicted": self.decoding.predicted,
                 "confidence": self.decoding.confidence.astype(float).round(6),
                 "scored": self.recording.scored.astype(int),

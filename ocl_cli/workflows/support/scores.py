@@ -1,7 +1,7 @@
 """The scores of `classify`, in tables that jobs running side by side share."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ def score(result: Result) -> dict[str, Any]:
         )
     ranked = statistics.ranks(truth, np.array(result.model.classes), result.decoding.probabilities[scored])
     return {
-        "participant_id": f"sub-{result.name}",
+        **result.keys,
         **(statistics.score(truth, result.decoding.predicted[scored], ranked) if len(truth) else _UNSCORED),
         "evidence": list(result.decoding.evidence),
         "ambiguous": bool(result.decoding.ambiguous),
@@ -60,17 +60,22 @@ class ScoreTable:
         self._inputs = InputSettings.from_dict(plain)
         self._stale = self._find_stale(reads_everybody) if self.path.exists() else []
 
-    def update(self, row: Mapping[str, Any]) -> None:
-        """Put a participant's row in the place of their earlier one."""
-        out, participant = self.job.out, row["participant_id"]
-        cells = {"method": "ocl", "control": "none"} | {column: _as_text(row[column]) for column in row}
-        own = [cells | {"fingerprint": self._fingerprint(participant)}] if row["n_samples"] else []
+    def update(self, new: Sequence[Mapping[str, Any]]) -> None:
+        """Put a participant's rows, one for each region, in the place of their earlier ones."""
+        out, participant = self.job.out, new[0][_ID]
+        cells = [
+            {"method": "ocl", "control": "none"} | {k: _as_text(v) for k, v in row.items()} for row in new
+        ]
+        fingerprint = self._fingerprint(participant) if new[0]["n_samples"] else None
+        own: list[dict[str, Any]] = (
+            [row | {"fingerprint": fingerprint} for row in cells] if new[0]["n_samples"] else []
+        )
         with locked(self.path.with_suffix("")):
             kept = [one for one in self._read() if one not in self._stale and one[_ID] != participant]
             rows = sorted(kept + own, key=lambda one: one[_ID])
             if not rows and not self.path.exists():
                 return
-            table = pd.DataFrame(rows, columns=list(cells))
+            table = pd.DataFrame(rows, columns=list(cells[0]))
             sidecar = {
                 "Description": "Each participant's score over the predictions where `scored` is 1.",
                 "Command": "classify",
@@ -104,15 +109,14 @@ class ScoreTable:
         with locked(self.path.with_suffix("")):
             rows = self._read()
         job, stale, absent = self.job, [], []
-        for index, row in enumerate(rows):
-            name, was = row[_ID], row["fingerprint"]
+        for index, (name, was) in enumerate({row[_ID]: row["fingerprint"] for row in rows}.items()):
             now = self._fingerprint(name, compute=was and (reads_everybody or index < MOST_COMPARED))
             # Jobs with a saved model may each see only their own participant, so absence alone proves little.
             had_model = job.out.held_out_model(name.removeprefix("sub-")).exists()
             if now == _GONE and not (job.running.overwrite or had_model):
                 absent.append(name)
             elif now not in (None, was):
-                stale.append(row)
+                stale += [row for row in rows if row[_ID] == name]
         if absent:
             message = "%s has scores of %s, whom %s lacks. --overwrite drops them."
             logger.warning(message, self.path, listed(absent), job.bids_dir)
@@ -120,7 +124,7 @@ class ScoreTable:
             logger.warning(
                 "The data of %s have changed or are gone, so their earlier scores are dropped. Other rows "
                 "may come from models that were fitted on those data: run `classify` for everybody.",
-                listed(row[_ID] for row in stale),
+                listed(dict.fromkeys(row[_ID] for row in stale)),
             )
         return stale
 

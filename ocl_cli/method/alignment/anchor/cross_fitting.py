@@ -102,10 +102,11 @@ def _search(
     group: GroupStatistics, left_out: LeftOut, logits: Sequence[Logits], progress: Progress
 ) -> tuple[GroupStatistics, list[Series], float]:
     """The statistics with the search's weights and its record of switching, its series, and its accuracy."""
-    people, labels, patterns, switched = left_out.people, left_out.labels, [], []
+    people, labels, patterns, uncorrected, switched = left_out.people, left_out.labels, [], [], []
     for posterior, truth in zip(left_out.under(group), labels, strict=True):
-        own, share = _infer_and_correct(posterior, truth)
+        own, as_found, share = _infer_and_correct(posterior, truth)
         patterns.append(own)
+        uncorrected.append(as_found)
         switched += [] if share is None or len(people) < 2 else [share]
         progress("Cross-fitting on training participants", len(patterns), len(people))
     inferred = [
@@ -114,6 +115,8 @@ def _search(
     group = weigh_together(group, logits, inferred, labels, people[0].features.setup.constants)
     group = replace(group, switched=sum(switched), tried=len(switched))
     series, right = _searched(left_out, group, patterns)
+    pairs = zip(series, _searched(left_out, group, uncorrected)[0], strict=True)
+    series = [replace(one, uncorrected=other.values) for one, other in pairs]
     return group, series, right * (1 - group.switched / max(group.tried, 1))
 
 
@@ -147,13 +150,15 @@ def _calibrate(group: GroupStatistics, left_out: LeftOut) -> GroupStatistics:
     return replace(group, calibrated_route=route)
 
 
-def _infer_and_correct(posterior: Posterior, truth: Tensor) -> tuple[Readout | None, float | None]:
-    """A participant's own patterns, with only switched labels put right, and the share of those."""
+def _infer_and_correct(
+    posterior: Posterior, truth: Tensor
+) -> tuple[Readout | None, Readout | None, float | None]:
+    """A participant's own patterns with switched labels put right and as found, and the share of those."""
     if posterior.mean_field is None or not truth.any():
-        return None, None
+        return None, None, None
     setup = posterior.features.setup
     labels, _ = posterior.infer(min(setup.settings.restarts, setup.constants.cross_fitting_starts))
     truth, classes = posterior.mean_field.kernel.pool(truth).T, len(setup.states.classes)
     corrected = labels[matching(labels, truth)]
     agreement = float((labels * truth)[:classes].sum() / (corrected * truth)[:classes].sum().clamp_min(1e-6))
-    return posterior.own_patterns(corrected), max(0.0, 1 - agreement)
+    return posterior.own_patterns(corrected), posterior.own_patterns(labels), max(0.0, 1 - agreement)
