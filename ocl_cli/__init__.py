@@ -6,12 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ocl_cli.classifier import OCLClassifier
     from ocl_cli.estimator import OCL
+    from ocl_cli.frozen import FrozenParticipant
     from ocl_cli.workflows.evaluate_arrays import evaluate
 
-__all__ = ["OCL", "OCLClassifier", "__version__", "evaluate"]
+__all__ = ["OCL", "FrozenParticipant", "OCLClassifier", "__version__", "evaluate"]
 __version__ = "0.1.1"
 
-_MODULES = {"OCL": "estimator", "OCLClassifier": "classifier", "evaluate": "workflows.evaluate_arrays"}
+_MODULES = {
+    "OCL": "estimator",
+    "FrozenParticipant": "frozen",
+    "OCLClassifier": "classifier",
+    "evaluate": "workflows.evaluate_arrays",
+}
 
 
 def __getattr__(name: str) -> Any:

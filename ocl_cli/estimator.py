@@ -15,12 +15,14 @@ from ocl_cli import method
 from ocl_cli.arrays import as_labels, as_matrix, per_sample
 from ocl_cli.atomic import atomic_folder
 from ocl_cli.errors import DataError, OutputError, UsageError
+from ocl_cli.frozen import FrozenParticipant
 from ocl_cli.limits import check_size
 from ocl_cli.method.recognition import fingerprints_of_start
 from ocl_cli.participant import (
     UNKNOWN,
     Array,
     Labelled,
+    Labels,
     Participant,
     Stimulus,
     is_class,
@@ -210,23 +212,54 @@ class OCL(BaseOCL):
         decoding : ocl_cli.method.Decoding
             Embeddings, classes, probabilities, and the evidence that aligned the participant.
         """
-        check_is_fitted(self)
-        named = self._named_space() if self.common_space else None
-        participant = self._participant("new", named, X, runs, times, shared, voxels)
-        if named and voxels is None and (own := self.voxels_) is not None:
-            if len(own) != len(participant.voxels):
-                raise DataError(
-                    f"X has {len(participant.voxels):,} columns, but the model has {len(own):,} voxels.\n"
-                    "Give the columns that `voxels_` lists, or name yours with voxels=."
-                )
-            participant = replace(participant, voxels=own)
-        if self.model_.kind == "events" and times is None:
-            participant = replace(participant, kind="events")
-        if runs is None:
-            _check_runs(
-                participant, self.model_.settings, known is not None, self.model_.geometry is not None
-            )
-        return self.model_.decode(participant, None if known is None else as_labels(known, len(participant)))
+        participant, labels = self._newcomer(X, runs, times, shared, known, voxels)
+        return self.model_.decode(participant, labels)
+
+    def freeze(
+        self,
+        X: ArrayLike,
+        *,
+        runs: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+        shared: ArrayLike | None = None,
+        known: ArrayLike | None = None,
+        voxels: ArrayLike | None = None,
+    ) -> FrozenParticipant:
+        """Align one participant on these samples, and keep that map for their further ones.
+
+        This is what cross-decoding needs: `predict` on a second task would align that task anew.
+
+        Parameters
+        ----------
+        X, runs, times, shared, known, voxels
+            As in `decode`. Every sample may be `known`.
+
+        Returns
+        -------
+        participant : FrozenParticipant
+            It takes samples with the columns of X.
+        """
+        participant, labels = self._newcomer(X, runs, times, shared, known, voxels)
+        columns = slice(None) if voxels is None else np.searchsorted(participant.voxels, np.asarray(voxels))
+        return FrozenParticipant.fit(self.model_, self.classes_, participant, labels, columns)
+
+    def inverse_transform(self, Z: ArrayLike, X: ArrayLike, **participant: Any) -> Array:
+        """Take coordinates in the group's frame to one participant's voxels, by inverting their linear map.
+
+        Parameters
+        ----------
+        Z : array of shape (n, n_dimensions)
+            From `FrozenParticipant.transform`, for anybody. The encoder in `transform` is not undone.
+        X : array of shape (n_samples, n_voxels)
+            The samples that the participant is aligned on.
+        **participant
+            The keywords of `decode`.
+
+        Returns
+        -------
+        samples : array of shape (n, n_voxels)
+        """
+        return self.freeze(X, **participant).inverse_transform(Z)
 
     def transform(self, X: ArrayLike, **participant: Any) -> Array:
         """Embed one participant: Z = f(X W).
@@ -341,6 +374,34 @@ class OCL(BaseOCL):
         estimator.model_, estimator.labels_ = model, model.provenance.get("labels", {})
         return estimator
 
+    def _newcomer(
+        self,
+        X: ArrayLike,
+        runs: ArrayLike | None,
+        times: ArrayLike | None,
+        shared: ArrayLike | None,
+        known: ArrayLike | None,
+        voxels: ArrayLike | None,
+    ) -> tuple[Participant, Labels | None]:
+        """A participant for the fitted model, and their calibration labels."""
+        check_is_fitted(self)
+        named = self._named_space() if self.common_space else None
+        participant = self._participant("new", named, X, runs, times, shared, voxels)
+        if named and voxels is None and (own := self.voxels_) is not None:
+            if len(own) != len(participant.voxels):
+                raise DataError(
+                    f"X has {len(participant.voxels):,} columns, but the model has {len(own):,} voxels.\n"
+                    "Give the columns that `voxels_` lists, or name yours with voxels=."
+                )
+            participant = replace(participant, voxels=own)
+        if self.model_.kind == "events" and times is None:
+            participant = replace(participant, kind="events")
+        if runs is None:
+            _check_runs(
+                participant, self.model_.settings, known is not None, self.model_.geometry is not None, 4
+            )
+        return participant, None if known is None else as_labels(known, len(participant))
+
     def _named_space(self) -> str | None:
         """The model's space, unless that is known only by its number of columns."""
         space = self.model_.space
@@ -395,7 +456,11 @@ class OCL(BaseOCL):
 
 
 def _check_runs(
-    participant: Participant, settings: MethodSettings, calibrated: bool = False, geometry: bool = False
+    participant: Participant,
+    settings: MethodSettings,
+    calibrated: bool = False,
+    geometry: bool = False,
+    depth: int = 3,
 ) -> None:
     """Warn where leaving out `runs` costs accuracy. `geometry` says that the model was fitted with runs."""
     times = participant.times
@@ -413,5 +478,5 @@ def _check_runs(
         f"runs= was not given, but {cause}. Accuracy may fall to chance. "
         "Give each sample's run, or equal values if there is only one.",
         OclWarning,
-        stacklevel=3,
+        stacklevel=depth,
     )

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ocl_cli.errors import DataError
 from ocl_cli.evaluation import tables
+from ocl_cli.evaluation.analyses.rdms import rdms_table
 from ocl_cli.evaluation.analyses.studies import study_tasks
 from ocl_cli.evaluation.cohort import Cohort
 from ocl_cli.evaluation.cross_validation.folds import Fold
@@ -75,6 +76,7 @@ class Experiment:
         scores, ours = tables.scores_table(finished), tables.predictions_of(finished, "ocl")
         detailed = [outcome for task, outcome in finished if task.detailed]
         warnings += [text for outcome in detailed for text in outcome.warnings]
+        studies = tables.studies_table(studied)
         return Results(
             folds=tables.folds_table(self.folds, self.cohort),
             search=searched,
@@ -86,7 +88,9 @@ class Experiment:
             confusions=tables.confusions_table(finished),
             reliability=tables.reliability_table(ours.values()),
             timing=tables.timing_table(finished),
-            studies=tables.studies_table(studied),
+            studies=studies,
+            films=tables.films_table(studies, seed),
+            rdms=rdms_table(self.cohort),
             unavailable=pd.DataFrame(
                 list(dict.fromkeys(reasons + study_reasons)), columns=["name", "reason"]
             ),

@@ -11,6 +11,8 @@ import numpy as np
 from ocl_cli.evaluation.cohort import Scorable
 from ocl_cli.method import Model, fit, fit_by_site, refit_classifier
 from ocl_cli.method.planning import has_linear_map
+from ocl_cli.method.preprocessing.voxels import common_space
+from ocl_cli.method.transfer import Responses, Transfer
 from ocl_cli.participant import Array, Labelled, Labels, Participant, is_class
 from ocl_cli.settings.evaluation import TrialSettings
 from ocl_cli.settings.method import MethodSettings
@@ -94,6 +96,13 @@ class Method(ABC):
         """(T, d) the samples in the shared space. Only the `films` study needs it."""
         raise NotImplementedError
 
+    def reconstruct(self, participant: Participant, others: Array) -> Array | None:
+        """(T, V) the participant's samples as predicted from the training participants' of the same moments.
+
+        `others` is the mean of their embeddings. None if the method cannot. For the `films` study too.
+        """
+        return None
+
 
 class Ocl(Method):
     """ocl, fitted by site where there are several."""
@@ -135,6 +144,15 @@ class Ocl(Method):
 
     def embed(self, participant: Participant, known: Labels | None = None) -> Array:
         return self.model.decode(participant, known).embedding
+
+    def reconstruct(self, participant: Participant, others: Array) -> Array:
+        """By the maps of `ocl transfer`."""
+        everybody, moments = (
+            [*(one.participant for one in self.training), participant],
+            np.arange(len(participant)),
+        )
+        people = [Responses(one.shared, one.samples, moments, one.voxels) for one in everybody if one.shared]
+        return Transfer(people, common_space(everybody) is not None).predicted(people[-1], moments)
 
     @cached_property
     def _refits(self) -> dict[str, Model]:

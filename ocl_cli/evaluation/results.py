@@ -34,6 +34,9 @@ class Results:
     warnings: list[str]
     design: pd.DataFrame = field(default_factory=pd.DataFrame)
     onsets: pd.DataFrame = field(default_factory=pd.DataFrame)
+    rdms: pd.DataFrame = field(default_factory=pd.DataFrame)
+    films: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The paired tests of the films study."""
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:

@@ -18,6 +18,7 @@ from ocl_cli.evaluation.statistics.controls import ALARM_LEVEL, above_chance
 Finished = Sequence[tuple[FoldTask, Outcome]]
 
 _MEASURES = ["accuracy", "balanced_accuracy", "rank_accuracy", "chance", "balanced_chance"]
+FILM_CORRELATIONS = ["correlation", "prediction_correlation"]
 _SCORES = ["method", "control", "participant_id", *_MEASURES, "n_samples", "fold"]
 
 
@@ -57,7 +58,7 @@ def studies_table(finished: Iterable[tuple[str, str, FoldTask, Outcome]]) -> pd.
         for study, level, task, outcome in finished
         for row in _score_rows(task, outcome)
     ]
-    return _with_chance(pd.DataFrame(rows, columns=["study", "level", *_SCORES, "correlation"]))
+    return _with_chance(pd.DataFrame(rows, columns=["study", "level", *_SCORES, *FILM_CORRELATIONS]))
 
 
 def summarise(scores: pd.DataFrame, by: list[str]) -> pd.DataFrame:
@@ -80,10 +81,10 @@ def summary_table(scores: pd.DataFrame, tests: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def comparisons_table(scores: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """Paired tests of ocl's balanced accuracy against each other method's, on the participants they share."""
-    real = scores[scores.control == "none"]
-    wide = real.pivot(index="participant_id", columns="method", values="balanced_accuracy")
+def comparisons_table(scores: pd.DataFrame, seed: int, measure: str = "balanced_accuracy") -> pd.DataFrame:
+    """Paired tests of ocl's measure against each other method's, on the participants they share."""
+    real = scores[(scores.control == "none") & scores[measure].notna()]
+    wide = real.pivot(index="participant_id", columns="method", values=measure)
     rows = []
     for method in real.method[real.method != "ocl"].unique():
         differences = (wide["ocl"] - wide[method]).dropna().to_numpy()
@@ -93,6 +94,15 @@ def comparisons_table(scores: pd.DataFrame, seed: int) -> pd.DataFrame:
     columns = ["method", "participants", "difference", "low", "high", "t", "p_t", "p_permutation"]
     table = pd.DataFrame(rows, columns=columns)
     return table.assign(**{f"{p}_holm": statistics.holm(table[p].to_numpy(float)) for p in columns[-2:]})
+
+
+def films_table(studies: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """The paired tests of segment matching, and of how well each method predicts a participant's data."""
+    rows = studies[(studies.study == "films") & (studies.control == "none")]
+    if "ocl" not in set(rows.method):
+        return pd.DataFrame()
+    parts = {name: comparisons_table(rows, seed, name) for name in ("accuracy", "prediction_correlation")}
+    return pd.concat(parts, names=["measure"]).reset_index("measure").reset_index(drop=True)
 
 
 def controls_table(
@@ -165,10 +175,8 @@ def _score_rows(task: FoldTask, outcome: Outcome) -> list[dict[str, Any]]:
         row = {"method": task.method, "control": task.control, "participant_id": f"sub-{name}"}
         scores = statistics.score(prediction.truth, prediction.predicted[0], prediction.details.get("ranks"))
         if task.is_film:
-            chance, correlation = (
-                films.matching_chance(len(prediction.truth)),
-                prediction.details["correlation"],
-            )
-            scores |= {"chance": chance, "balanced_chance": chance, "correlation": float(correlation)}
+            chance = films.matching_chance(len(prediction.truth))
+            scores |= {"chance": chance, "balanced_chance": chance}
+            scores |= {name: float(prediction.details.get(name, np.nan)) for name in FILM_CORRELATIONS}
         rows.append({**row, **scores, "fold": task.fold.name})
     return rows

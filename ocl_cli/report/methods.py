@@ -67,12 +67,19 @@ def describe_methods(
         *_method(experiment, results),
         _folds(experiment, results),
     ]
+    if inputs.test_flags:
+        unit = "task" if inputs.test_task else "session"
+        sentences.append(
+            f"For cross-decoding, every method was fitted without the test {unit} and then frozen. The test "
+            "runs were only cleaned and centred, and they alone were scored."
+        )
     if not results.scores.empty:
         sentences += _checks(experiment, results)
     if "films" in set(results.studies.study):
         sentences.append(
             "For time-segment matching, participants were aligned on the first half of the film, and each "
-            "segment of nine volumes in the second half was matched to the training participants' mean."
+            "segment of nine volumes in the second half was matched to the training participants' mean. "
+            "Each participant's second half was also predicted from theirs, and correlated with the real one."
         )
     sentences.append(
         "The software builds on nilearn (Abraham et al., 2014), scikit-learn (Pedregosa et al., 2011) and "

@@ -17,7 +17,7 @@ from ocl_cli.evaluation.design.check import describe_design
 from ocl_cli.evaluation.experiment import Experiment
 from ocl_cli.evaluation.results import Results
 from ocl_cli.evaluation.statistics import calibration_error
-from ocl_cli.evaluation.tables import summarise
+from ocl_cli.evaluation.tables import FILM_CORRELATIONS, summarise
 from ocl_cli.report import model_figures, score_figures
 from ocl_cli.report.canvas import as_svg, styled
 from ocl_cli.report.methods import Methods, proportions_prior
@@ -52,8 +52,8 @@ _STUDIES = {
         "Film",
         "",
         "Participants are aligned on the first half. In the second, each nine-volume segment is matched to "
-        "the training participants' mean. Correlations depend on the number of dimensions, which differs "
-        "by method.",
+        "the training participants' mean. The correlation in the shared space depends on its number of "
+        "dimensions, which differs by method. That of predicted with real data is per voxel, and does not.",
     ),
 }
 
@@ -144,7 +144,7 @@ def _decoding(results: Results, experiment: Experiment, embed: Embed) -> dict[st
 def _study(name: str, rows: pd.DataFrame, embed: Embed) -> dict[str, Any]:
     title, level_name, explanation = _STUDIES[name]
     keys = ["level", "method", "control"]
-    table = summarise(rows, keys).merge(rows.groupby(keys, as_index=False).correlation.mean())
+    table = summarise(rows, keys).merge(rows.groupby(keys, as_index=False)[FILM_CORRELATIONS].mean())
     figure = None if name == "films" else score_figures.study_figure(rows, level_name, bool(level_name))
     image = figure and embed(f"study_{name}", figure)
     return {"title": title, "explanation": explanation, "figure": image, "table": table}

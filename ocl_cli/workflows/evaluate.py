@@ -10,6 +10,7 @@ from typing import Any
 
 from ocl_cli.bids import Study, open_study
 from ocl_cli.bids.derivatives import Derivatives
+from ocl_cli.errors import UsageError
 from ocl_cli.evaluation.cross_validation.folds import Fold, outer_folds, participant_splits
 from ocl_cli.evaluation.cross_validation.grids import grid_for, points
 from ocl_cli.evaluation.cross_validation.runner import Runner
@@ -25,7 +26,7 @@ from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
-from ocl_cli.workflows.support.checks import labelled_names
+from ocl_cli.workflows.support.checks import check_freezing, labelled_names
 from ocl_cli.workflows.support.evaluate_inputs import check_onsets, read_cohort
 from ocl_cli.workflows.support.evaluate_outputs import remove_outputs, write_outputs
 from ocl_cli.workflows.support.identity import check_start, twin_warnings
@@ -91,6 +92,9 @@ def evaluate(
     executor = make_executor(evaluation, running.threads, device, out_dir.absolute() / "logs" / "slurm")
     study = open_study(bids_dir, inputs, participants, running.work_dir or scratch)
     study.check()
+    check_freezing(study, method)
+    if inputs.test_flags:
+        evaluation = _without_search(evaluation, inputs.test_flags)
     out, names = open_outputs(study, out_dir, running), _cohort_names(study)
     settings = TrialSettings(**vars(method), srm_features=evaluation.srm_features)
     recorded = recorded_settings(study, inputs, method) | {
@@ -135,6 +139,15 @@ def evaluate(
         write_outputs(out, results, experiment, study, recordings, recorded)
         progress("Writing the report", 1, 1)
     return _summary(results, out)
+
+
+def _without_search(evaluation: EvaluationSettings, flags: str) -> EvaluationSettings:
+    if evaluation.grid or evaluation.search == "paper":
+        raise UsageError(
+            f"A search would choose settings by the labels that {flags} keeps out of every fit.\n"
+            "Drop --grid and --search. To tune, evaluate the fitted task alone, and give what it chose."
+        )
+    return replace(evaluation, search="off")
 
 
 def _remote(device: str) -> str:

@@ -19,6 +19,7 @@ from ocl_cli.evaluation.baselines.proportions import (
 )
 from ocl_cli.evaluation.methods import NUS, Answer, Changes, Method
 from ocl_cli.method.decoding.svm import feasible_nu
+from ocl_cli.method.preprocessing.voxels import columns_of
 from ocl_cli.participant import BACKGROUND, Array, Labelled, Labels, Participant
 
 _MOST_STEPS = 1_000_000
@@ -101,6 +102,15 @@ class PooledSvm(Method):
         if self._voxels is None or participant.space != self.training[0].participant.space:
             return values
         return features.on_voxels(participant, values, self._voxels)
+
+    def _on_own_voxels(self, participant: Participant, values: Array) -> Array:
+        """The reverse, with zeros for the voxels that the fold does not use."""
+        if self._voxels is None or participant.space != self.training[0].participant.space:
+            return values
+        columns, places = columns_of(participant, self._voxels)
+        own = np.zeros((len(values), len(participant.voxels)), values.dtype)
+        own[:, columns] = values[:, places]
+        return own
 
     @cached_property
     def _voxels(self) -> Array | None:

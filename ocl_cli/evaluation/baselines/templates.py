@@ -52,6 +52,11 @@ class TemplateAlignment(PooledSvm):
         fresh = open_rows(participant, known)
         return embedding / (np.sqrt(np.mean(embedding[fresh] ** 2)) + 1e-12)
 
+    def reconstruct(self, participant: Participant, others: Array) -> Array:
+        """The map is orthogonal up to a factor, so its transpose leads back."""
+        present, rows = self._rows(participant, None)
+        return self._on_own_voxels(participant, others @ self.fit_map(rows, self._template[present]).T)
+
     @cached_property
     def _template(self) -> Array:
         return self.fit_template([self._rows(one.participant, one.labels)[1] for one in self.training])

@@ -17,3 +17,7 @@ class Voxels(PooledSvm):
         width = fewest if self._voxels is None else len(self._voxels)
         values = self._on_fold_voxels(participant, amplitudes(participant))[:, :width]
         return np.pad(values, ((0, 0), (0, width - values.shape[1])))
+
+    def reconstruct(self, participant: Participant, others: Array) -> Array | None:
+        """Anatomy alone: the others' mean in each voxel."""
+        return None if self._voxels is None else self._on_own_voxels(participant, others)

@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from ocl_cli.errors import DataError
+from ocl_cli.method.preprocessing.voxels import common_space, common_voxels
 from ocl_cli.participant import Array, Participant, Stimulus
 
 SEGMENT = 9
@@ -19,7 +20,7 @@ _FEWEST_VOLUMES = 2 * (4 * SEGMENT + _GAP)
 def split_film(participants: Sequence[Participant]) -> list[Participant]:
     """Each participant with the film's first half as its shared stimulus, and the second as its samples."""
     films = [participant.shared for participant in participants if participant.shared is not None]
-    if len(films) < len(participants):
+    if len(films) < len(participants) or not films[0].in_time:
         raise DataError("It needs a film that everybody watched; name it with --shared-task.")
     moments = reduce(np.intersect1d, [film.moments for film in films])
     if len(moments) < _FEWEST_VOLUMES:
@@ -50,6 +51,16 @@ def correlation(own: Array, others: Array) -> float:
     return float(np.sum(own * others) / (np.linalg.norm(own) * np.linalg.norm(others) + 1e-12))
 
 
+def voxel_correlation(participant: Participant, predicted: Array, everybody: Sequence[Participant]) -> float:
+    """The mean over voxels of the correlation in time; in a common space, over those that everybody has."""
+    kept = np.isin(participant.voxels, common_voxels(everybody)) if common_space(everybody) else slice(None)
+    real, predicted = (
+        one[:, kept] - one[:, kept].mean(axis=0) for one in (np.asarray(participant.samples), predicted)
+    )
+    lengths = np.linalg.norm(real, axis=0) * np.linalg.norm(predicted, axis=0)
+    return float(np.mean(np.sum(real * predicted, axis=0) / (lengths + 1e-12)))
+
+
 def _split(participant: Participant, film: Stimulus, moments: Array) -> Participant:
     volumes, middle = np.asarray(film.samples)[np.isin(film.moments, moments)], len(moments) // 2
     tested = volumes[middle + _GAP :]
@@ -62,5 +73,6 @@ def _split(participant: Participant, film: Stimulus, moments: Array) -> Particip
         kind="estimates",
         times=None,
         noise_scale=None,
+        tested=None,
         shared=Stimulus(volumes[:middle], moments[:middle]),
     )

@@ -134,8 +134,10 @@ def _match_film(
     method = METHODS[task.method](unlabelled, replace(task.settings, keep_voxels=None), device=device)
     embeddings = [method.embed(half) for half in halves]
     others, predictions = np.mean(embeddings[: len(training)], axis=0), {}
-    for one, own in zip(test, embeddings[len(training) :], strict=True):
+    for one, half, own in zip(test, halves[len(training) :], embeddings[len(training) :], strict=True):
         matched = films.match_segments(own, others)
         details = {"correlation": np.array(films.correlation(own, others))}
+        if (predicted := method.reconstruct(half, others)) is not None:
+            details["prediction_correlation"] = np.array(films.voxel_correlation(half, predicted, halves))
         predictions[one.name] = Prediction(np.arange(len(matched)), matched[None], details)
     return predictions

@@ -45,6 +45,11 @@ class Alignment:
         parts = [part - part.mean(1, keepdim=True) for part in parts]
         return torch.cat([*parts, *([self.components.filters()] if self.components else [])], 1)
 
+    def offsets(self) -> Tensor:
+        """(d + c,) the coordinates of a run's mean."""
+        extra = self.components.values.shape[1] if self.components else 0
+        return torch.nn.functional.pad(self.series.values[self.series.usable].mean(0), (0, extra))
+
     @property
     def voxel_scale(self) -> Tensor:
         """(V,) what each centred voxel is multiplied by; zero for those that are not used."""
@@ -52,9 +57,7 @@ class Alignment:
 
     def transform(self, others: Participant) -> Tensor:
         """Coordinates and components of further runs on the same voxels. Nothing is inferred from them."""
-        values = standardise_like(others, self.voxel_scale).matmat(self.filters())
-        values[:, : self.series.values.shape[1]] += self.series.values[self.series.usable].mean(0)
-        return values
+        return standardise_like(others, self.voxel_scale).matmat(self.filters()) + self.offsets()
 
 
 class Site(NamedTuple):

@@ -8,17 +8,27 @@ from typing import Any
 import numpy as np
 
 from ocl_cli.bids import Study
-from ocl_cli.errors import DataError
+from ocl_cli.errors import DataError, UsageError
 from ocl_cli.method import Model
-from ocl_cli.method.planning import Outline, check_model, check_plan
+from ocl_cli.method.model import NOT_LINEAR
+from ocl_cli.method.planning import Outline, check_model, check_plan, has_linear_map
 from ocl_cli.method.preprocessing.voxels import common_voxels
 from ocl_cli.participant import classes_beyond
+from ocl_cli.settings import remedies
 from ocl_cli.settings.method import MethodSettings
 
 
 def labelled_names(study: Study) -> tuple[str, ...]:
     """The participants who have samples of some class."""
     return tuple(name for name in study.names if study.describe(name).classes)
+
+
+def check_freezing(study: Study, method: MethodSettings) -> None:
+    """Refuse cross-decoding with a method whose alignment cannot be frozen."""
+    if study.inputs.test_flags and not has_linear_map(method):
+        raise UsageError(
+            f"{study.inputs.test_flags} needs a frozen alignment. {NOT_LINEAR} {remedies.ANCHOR}"
+        )
 
 
 def check_fits(

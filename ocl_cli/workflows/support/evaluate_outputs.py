@@ -35,6 +35,9 @@ _TABLES = {
     "reliability": "How often ocl was right in each band of its confidence.",
     "timing": "Seconds to fit and predict each fold, without the search.",
     "studies": "Each held-out participant's score in the optional studies.",
+    "films": "Paired, two-sided tests of ocl minus each method in the films study, for each measure.",
+    "rdms": "Crossnobis distances between classes, per voxel and cross-validated over n_runs runs: on the "
+    "samples as they are, and with each voxel standardised. In cross-decoding, of the fitted runs.",
     "unavailable": "Methods and studies that could not run, and why.",
     "onsets": "A diagnostic decoder's score at other onset shifts. It never changes a reported score.",
 }
@@ -61,6 +64,7 @@ def write_outputs(
     methods = describe_methods(experiment, results, study.inputs, read)
     out.write_text(out.log_file("CITATION", ".md"), methods.markdown)
     title = f"{data_set_name(study.raw) or study.raw.resolve().name}, task {', '.join(study.tasks)}"
+    title += f", frozen for {study.inputs.test_flags}" * bool(study.inputs.test_flags)
 
     def save(name: str, svg: str) -> None:
         write_text(out.group_file("figures", "") / f"{name}.svg", svg)

@@ -10,7 +10,7 @@ from ocl_cli.locks import locked
 from ocl_cli.method import Model
 from ocl_cli.workflows.support import models
 from ocl_cli.workflows.support.analysis import Analysis
-from ocl_cli.workflows.support.checks import check_decoding, check_fits, labelled_names
+from ocl_cli.workflows.support.checks import check_decoding, check_fits, check_freezing, labelled_names
 from ocl_cli.workflows.support.identity import check_start, saw_labels
 from ocl_cli.workflows.support.plan import plan
 from ocl_cli.workflows.support.provenance import without_calibration
@@ -28,6 +28,7 @@ class HeldOutModels:
 
     def __init__(self, job: Analysis, allow_in_sample: bool = False) -> None:
         self.job, self.saved, named = job, models.saved_model(job), job.options.model
+        check_freezing(job.study, self.saved.settings if self.saved else job.method)
         if self.saved is not None and not self.saved.classes:
             raise DataError(
                 f"{named or job.out.model} was fitted without labels, so it has no classes to predict.\n"

@@ -15,6 +15,7 @@ from ocl_cli.errors import MissingInputError, OclError, OutputError
 from ocl_cli.method import Model, check_training, fit_by_site, load_model, save_model
 from ocl_cli.workflows.support.analysis import Analysis
 from ocl_cli.workflows.support.checks import labelled_names as labelled_names
+from ocl_cli.workflows.support.crossing import crossing_warnings
 from ocl_cli.workflows.support.identity import seen_by_start
 from ocl_cli.workflows.support.inheritance import PREPARATION, model_folder
 from ocl_cli.workflows.support.provenance import (
@@ -82,6 +83,8 @@ def saved_model(job: Analysis) -> Model | None:
         return kept_model(job, job.out.model)
     model = open_model(folder, job.device)
     check_regions(job, model, folder)
+    for warning in crossing_warnings(model, job.study):
+        logger.warning(warning)
     trained = model.provenance.get("settings", {})
     compared = (*PREPARATION, "mask") if model.space else PREPARATION
     for change in differences(trained, {name: job.settings[name] for name in compared}):
@@ -108,6 +111,7 @@ def kept_model(job: Analysis, folder: Path) -> Model | None:
             return None
         raise OutputError(f"{error}\nGive --overwrite to replace {folder}, or --name to keep it.") from error
     earlier = {"regions": None} | model.settings.to_dict() | model.provenance.get("settings", {})
+    earlier.pop("test_task", None)  # It has no part in a fit.
     check_settings(folder, earlier, job.settings, job.running.overwrite)
     return None if differences(earlier, job.settings) else model
 

@@ -13,6 +13,7 @@ from ocl_cli.bids.derivatives import write_table
 from ocl_cli.method import Model
 from ocl_cli.warnings import LeakageWarning
 from ocl_cli.workflows.support.analysis import Analysis
+from ocl_cli.workflows.support.crossing import crossing_warnings
 from ocl_cli.workflows.support.identity import is_in_sample
 from ocl_cli.workflows.support.outputs import common_entities
 
@@ -42,6 +43,7 @@ class Result:
             if self.in_sample:  # The workflows say so themselves, in the log and the sidecars.
                 warnings.filterwarnings("ignore", ".*saw the labels", LeakageWarning)
             self.decoding = model.decode(self.recording.participant, self.recording.known)
+        self.warnings = crossing_warnings(model, job.study)
         self.calibrated = self.recording.known is not None and model.uses_calibration
         for note in self.decoding.notes:
             logger.log(logging.WARNING if self.decoding.ambiguous else logging.INFO, "sub-%s: %s", name, note)
@@ -64,7 +66,7 @@ class Result:
             "LabelsUsedForCalibration": self.calibrated,
             "Evidence": list(self.decoding.evidence),
             "Ambiguous": self.decoding.ambiguous,
-            "Notes": [*notes, *self.decoding.notes],
+            "Notes": [*notes, *self.warnings, *self.decoding.notes],
             "Settings": self.settings,
         }
 

@@ -1,0 +1,71 @@
+"""Representational dissimilarities between each participant's classes, cross-validated over runs."""
+
+import numpy as np
+import pandas as pd
+
+from ocl_cli.evaluation.cohort import Cohort
+from ocl_cli.imaging.atlases import ALL
+from ocl_cli.method.preprocessing.standardise import standardise
+from ocl_cli.participant import Array
+
+_COLUMNS = ["participant_id", "region", "class_a", "class_b", "distance", "distance_standardised", "n_runs"]
+
+
+def rdms_table(cohort: Cohort) -> pd.DataFrame:
+    """A row for each participant and each pair of classes that can be cross-validated in them."""
+    tables = []
+    for name, whole in sorted(cohort.items()):
+        one = (whole.without_calibration or whole).fitted
+        participant, rows = one.participant, one.has_class
+        if len(np.unique(participant.runs[rows])) < 2:
+            continue
+        classes, labels = np.unique(one.labels[rows], return_inverse=True)
+        scale = standardise(participant, None, "cpu").voxel_scale.numpy()
+        scales = np.stack([np.ones_like(scale), scale])
+        distances, runs = crossnobis(
+            np.asarray(participant.samples)[rows], labels, participant.runs[rows], scales
+        )
+        first, second = np.nonzero(np.triu(runs, 1))
+        pairs = classes[first], classes[second], *distances[:, first, second], runs[first, second]
+        tables.append(pd.DataFrame(dict(zip(_COLUMNS, (f"sub-{name}", ALL, *pairs), strict=True))))
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=_COLUMNS)
+
+
+def crossnobis(samples: Array, labels: Array, runs: Array, scales: Array) -> tuple[Array, Array]:
+    """Squared distances between class means whose noise cancels (Walther and others, 2016).
+
+    For each run, the difference of two classes' means in it is multiplied by their difference in all other
+    runs. The distance is the mean of this over voxels and runs. It is zero on average for equal patterns, and
+    so can be negative.
+
+    Parameters
+    ----------
+    samples : (T, V)
+    labels : (T,) class numbers below k.
+    runs : (T,)
+    scales : (n, V) factors for the voxels: each row is the root of a diagonal noise precision.
+
+    Returns
+    -------
+    distances : (n, k, k)
+    runs : (k, k) how many runs have both classes, where the other runs have them too.
+    """
+    shows = labels == np.arange(labels.max() + 1)[:, None]
+    centre = samples.mean(axis=0)
+
+    def sums(run: int) -> Array:
+        return shows[:, runs == run] @ (samples[runs == run] - centre).astype(float)
+
+    total, count = sum(map(sums, np.unique(runs))), np.zeros((len(shows),) * 2, int)
+    distances = np.zeros((len(scales), *count.shape))
+    for run in np.unique(runs):
+        own, inside, outside = sums(run), shows[:, runs == run].sum(1), shows[:, runs != run].sum(1)
+        tested, others = own / np.maximum(inside, 1)[:, None], (total - own) / np.maximum(outside, 1)[:, None]
+        both = np.outer(inside * outside, inside * outside) > 0
+        for distance, scale in zip(distances, scales, strict=True):
+            products = tested * scale**2 @ others.T / samples.shape[1]
+            distance += both * (
+                np.add.outer(products.diagonal(), products.diagonal()) - products - products.T
+            )
+        count += both
+    return distances / np.maximum(count, 1), count

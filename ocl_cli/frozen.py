@@ -1,0 +1,118 @@
+"""A participant whose alignment is fitted and frozen, for further samples one at a time."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ocl_cli.errors import DataError, UsageError
+from ocl_cli.method import Decoding, Model
+from ocl_cli.method.alignment.base import Naming
+from ocl_cli.method.preprocessing.standardise import standardise_like
+from ocl_cli.method.recognition import guard_decoding
+from ocl_cli.participant import Array, Labels, Participant
+
+_RANK_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class FrozenParticipant:
+    """One participant's linear map into the group's frame, Z = (X - baseline) @ weights + offsets.
+
+    `OCL.freeze` makes it. No result depends on which other samples are given in the same call, so a sample
+    of shape (n_voxels,) is as good as a matrix (n_samples, n_voxels), and gives a result with one axis fewer.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+        The labels, in the order of `predict_proba`'s columns.
+    baseline_ : array of shape (n_voxels,)
+        The mean of the fitted samples. Where a later run has another, give it to the methods as `baseline`.
+    weights_ : array of shape (n_voxels, n_dimensions)
+    offsets_ : array of shape (n_dimensions,)
+    patterns_ : array of shape (n_dimensions, n_voxels)
+        The regression of the fitted samples on their coordinates (Haufe and others, 2014).
+    """
+
+    model_: Model
+    naming_: Naming
+    classes_: Array
+    baseline_: Array
+    weights_: Array
+    offsets_: Array
+    patterns_: Array
+
+    @classmethod
+    def fit(
+        cls,
+        model: Model,
+        classes: Array,
+        participant: Participant,
+        known: Labels | None,
+        columns: Array | slice,
+    ) -> Self:
+        """`columns` takes the participant's columns back to the order in which the user has them."""
+        alignment = model.freeze(guard_decoding(participant, known, model.fingerprints), known)
+        filters, scale = alignment.filters(), alignment.voxel_scale
+        coordinates = standardise_like(participant, scale).matmat(filters)
+        crossed = standardise_like(participant, scale.new_ones(len(scale))).rmatmat(coordinates)
+        weights, products = (one.cpu().numpy().astype(float) for one in (filters * scale[:, None], crossed))
+        # Columns of one length let the rank be judged apart from their units.
+        lengths = np.sqrt(np.abs(np.sum(weights * products, axis=0))) + 1e-12
+        gram = weights.T @ products / np.outer(lengths, lengths)
+        patterns = np.linalg.pinv(gram, _RANK_TOLERANCE) / np.outer(lengths, lengths) @ products.T
+        baseline, offsets = (
+            np.asarray(participant.samples).mean(0, dtype=float),
+            alignment.offsets().cpu().numpy(),
+        )
+        return cls(
+            model,
+            alignment.naming,
+            classes,
+            baseline[columns],
+            weights[columns],
+            offsets,
+            patterns[:, columns],
+        )
+
+    def transform(self, X: ArrayLike, baseline: ArrayLike | None = None) -> Array:
+        """The coordinates of samples, which `model_.dimensions` names. No encoder follows the linear map."""
+        samples = _checked(X, len(self.weights_), "X")
+        return (samples - self._baseline(baseline)) @ self.weights_ + self.offsets_
+
+    def inverse_transform(self, Z: ArrayLike, baseline: ArrayLike | None = None) -> Array:
+        """The likeliest samples of this participant that have these coordinates.
+
+        `transform` takes them back to Z. With the Z of another participant, this carries their data over.
+        """
+        coordinates = _checked(Z, len(self.offsets_), "Z")
+        return (coordinates - self.offsets_) @ self.patterns_ + self._baseline(baseline)
+
+    def predict(self, X: ArrayLike, baseline: ArrayLike | None = None) -> Array:
+        """Each sample's class, as a value of `classes_`."""
+        places = self.model_.states.indices(self._decode(X, baseline).predicted)
+        return self.classes_[places if np.ndim(X) == 2 else places[0]]
+
+    def predict_proba(self, X: ArrayLike, baseline: ArrayLike | None = None) -> Array:
+        """Each class's probability. On another task than the fitted one, these tend to be too sure."""
+        probabilities = self._decode(X, baseline).probabilities
+        return probabilities if np.ndim(X) == 2 else probabilities[0]
+
+    def _decode(self, X: ArrayLike, baseline: ArrayLike | None) -> Decoding:
+        if not self.model_.classes:
+            raise UsageError("This model was fitted without labels: it can transform, but not predict.")
+        coordinates = np.atleast_2d(self.transform(X, baseline)).astype(np.float32)
+        return self.model_.decoding_of(coordinates, coordinates, self.naming_)
+
+    def _baseline(self, baseline: ArrayLike | None) -> Array:
+        return self.baseline_ if baseline is None else _checked(baseline, len(self.baseline_), "baseline")
+
+
+def _checked(values: ArrayLike, width: int, name: str) -> Array:
+    array = np.asarray(values, dtype=float)
+    if array.ndim not in (1, 2) or array.shape[-1] != width:
+        raise DataError(f"{name} must have {width:,} values for each sample, but its shape is {array.shape}.")
+    if not np.isfinite(array).all():
+        raise DataError(f"{name} has values that are not finite. Put the baseline in their place.")
+    return array
