@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 
 from ocl_cli.errors import DataError, UsageError
@@ -54,18 +55,14 @@ class FrozenParticipant:
     ) -> Self:
         """`columns` takes the participant's columns back to the order in which the user has them."""
         alignment = model.freeze(guard_decoding(participant, known, model.fingerprints), known)
-        filters, scale = alignment.filters(), alignment.voxel_scale
-        coordinates = standardise_like(participant, scale).matmat(filters)
-        crossed = standardise_like(participant, scale.new_ones(len(scale))).rmatmat(coordinates)
-        weights, products = (one.cpu().numpy().astype(float) for one in (filters * scale[:, None], crossed))
+        weights = (alignment.filters() * alignment.voxel_scale[:, None]).cpu().numpy().astype(float)
+        centred = standardise_like(participant, torch.ones(len(weights))).dense().numpy()
+        coordinates = centred @ weights
         # Columns of one length let the rank be judged apart from their units.
-        lengths = np.sqrt(np.abs(np.sum(weights * products, axis=0))) + 1e-12
-        gram = weights.T @ products / np.outer(lengths, lengths)
-        patterns = np.linalg.pinv(gram, _RANK_TOLERANCE) / np.outer(lengths, lengths) @ products.T
-        baseline, offsets = (
-            np.asarray(participant.samples).mean(0, dtype=float),
-            alignment.offsets().cpu().numpy(),
-        )
+        lengths = np.linalg.norm(coordinates, axis=0) + 1e-12
+        patterns = np.linalg.pinv(coordinates / lengths, _RANK_TOLERANCE) / lengths[:, None] @ centred
+        baseline = np.asarray(participant.samples).mean(axis=0, dtype=float)
+        offsets = alignment.offsets().cpu().numpy()
         return cls(
             model,
             alignment.naming,
