@@ -128,7 +128,8 @@ def distance_gap(name: str, inputs: InputSettings) -> float:
         one = as_scorable(study.load(person))
         columns = {"class": one.labels.astype(str), "run": one.participant.runs}
         data = Dataset(np.asarray(one.participant.samples, float), obs_descriptors=columns)
-        theirs = calc_rdm(data, "crossnobis", "class", cv_descriptor="run").dissimilarities[0]
+        with np.errstate(invalid="ignore"):  # rsatoolbox computes on arrays before it fills them.
+            theirs = calc_rdm(data, "crossnobis", "class", cv_descriptor="run").dissimilarities[0]
         gaps.append(np.abs(rdms_table({person: one}).distance - theirs).max() / np.abs(theirs).max())
     return max(gaps)
 
