@@ -156,13 +156,13 @@ def test_a_prediction_is_the_mean_of_the_pairwise_maps(seed, count, common_space
         for film, test in responses((count, 3), seed=seed)
     ]
     maps, (target, *others) = Transfer(people, common_space), people
-    penalty, anatomy, to, away = maps.weights
-    stimuli, mixtures = [one.shared.samples / one.scale for one in others], []
-    for one, own in zip(others, stimuli, strict=True):
+    (penalty, anatomy, function), mixtures = maps.weights, []
+    for one in others:
+        own = one.shared.samples / one.scale
         mixtures.append(
             one.samples / one.scale @ own.T @ np.linalg.inv(own @ own.T + 24 * penalty * np.eye(count))
         )
-    expected = np.mean(mixtures, 0) @ (to * target.shared.samples / target.scale - away * np.mean(stimuli, 0))
+    expected = function * np.mean(mixtures, 0) @ target.shared.samples / target.scale
     expected += anatomy * np.mean([one.samples / one.scale for one in others], 0)
     assert maps.predicted(target, target.moments) == pytest.approx(expected * target.scale, abs=2e-3)
-    assert common_space or anatomy == away == 0
+    assert common_space or anatomy == 0

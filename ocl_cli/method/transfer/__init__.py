@@ -4,10 +4,10 @@ A sample x of participant j is written as a mixture of j's own responses Y_j (S,
 ridge coefficients c = x Y_j' (Y_j Y_j' + p I)^-1. These mean the same in everybody, so the same mixture of
 another's responses is the sample in that brain. In a common space the voxels themselves count too:
 
-    x in participant i = anatomy * x + c (target * Y_i - source * Y_j)
+    x in participant i = anatomy * x + function * c Y_i
 
-The penalty and the three weights are cross-validated on the stimulus. A group enters through its means of
-x, c and Y, so time grows with the number of participants and not with that of their pairs.
+The penalty and the two weights are cross-validated on the stimulus. A group enters through its means of
+x and c, so time grows with the number of participants and not with that of their pairs.
 """
 
 from ocl_cli.method.transfer.group import Responses

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+import torch
 from scipy.sparse import csr_array
 
 from ocl_cli.participant import NO_MOMENT, Array, Matrix, Stimulus
@@ -56,6 +56,15 @@ class Frame(NamedTuple):
         values /= one.scale
         return values
 
+    def template(self, people: Sequence[Responses]) -> Array:
+        """(S, V) the mean scaled response to the stimulus, over those who have each moment and voxel."""
+        assert self.voxels is not None
+        sums, counts = np.zeros((2, len(self.shared), len(self.voxels)), np.float32)
+        for one in people:
+            sums[:, self.columns(one)] += self.stimulus(one)
+            counts[:, self.columns(one)] += np.isin(self.shared, one.shared.moments)[:, None]
+        return sums / np.maximum(counts, 1)
+
     def columns(self, one: Responses) -> Array | slice:
         """Where the participant's voxels lie among the frame's."""
         if self.voxels is None or np.array_equal(self.voxels, one.voxels):
@@ -70,22 +79,21 @@ class Source(NamedTuple):
     """(T, V) scaled."""
     coefficients: Array
     """(penalties, T, S)"""
-    stimulus: Array
-    """(S, V) scaled."""
 
     @classmethod
-    def of(cls, one: Responses, frame: Frame, penalties: Sequence[float]) -> "Source":
-        """Penalties are relative to the squared length of a response, which is V after scaling."""
-        stimulus, samples = frame.stimulus(one), np.asarray(one.samples, np.float32) / np.float32(one.scale)
+    def of(cls, one: Responses, stimulus: Array, penalties: Sequence[float]) -> "Source":
+        """Given `Frame.stimulus`. Penalties are relative to a response's squared length, which is V."""
+        samples = np.asarray(one.samples, np.float32) / np.float32(one.scale)
         count, width = stimulus.shape
         is_wide = count <= width
         gram = stimulus @ stimulus.T if is_wide else stimulus.T @ stimulus
-        right, identity = stimulus @ samples.T if is_wide else samples.T, np.eye(len(gram), dtype=np.float32)
-        solved = [
-            linalg.cho_solve(linalg.cho_factor(gram + penalty * width * identity), right).T
-            for penalty in penalties
-        ]
-        return cls(samples, np.stack(solved) if is_wide else np.stack(solved) @ stimulus.T, stimulus)
+        right, identity = stimulus @ samples.T if is_wide else samples.T, torch.eye(len(gram))
+        # NumPy would solve in double precision, and SciPy one penalty at a time.
+        factors = torch.linalg.cholesky(
+            torch.tensor(gram) + torch.tensor(penalties)[:, None, None] * width * identity
+        )
+        solved = torch.cholesky_solve(torch.tensor(right), factors).mT.numpy()
+        return cls(samples, solved if is_wide else solved @ stimulus.T)
 
 
 class Sources:
@@ -93,61 +101,39 @@ class Sources:
 
     def __init__(self, people: Sequence[Responses], frame: Frame, penalties: Sequence[float]) -> None:
         self.frame, self.penalties, self.size = frame, penalties, len(people)
-        rows, shared, width = (
-            len(frame.moments),
-            len(frame.shared),
-            len(() if frame.voxels is None else frame.voxels),
-        )
+        rows, width = len(frame.moments), 0 if frame.voxels is None else len(frame.voxels)
         # In double precision the sums are exact, so that taking somebody out leaves no trace of them.
-        sums = np.zeros((rows, width)), np.zeros((len(penalties), rows, shared))
-        self._sums = Source(*sums, np.zeros((shared, width), np.float32))
-        self._rows, self._shared, self._voxels = (
-            np.zeros(size, np.float32) for size in (rows, shared, width)
-        )
+        self._sums = Source(np.zeros((rows, width)), np.zeros((len(penalties), rows, len(frame.shared))))
+        self._rows, self._voxels = np.zeros((rows, 1), np.float32), np.zeros(width, np.float32)
         for one in people:
-            own, columns = self._by_moment(one, Source.of(one, frame, penalties)), frame.columns(one)
+            own, has_row = self._by_moment(one, Source.of(one, frame.stimulus(one), penalties))
             self._sums.coefficients[:] += own.coefficients
-            self._rows += np.isin(frame.moments, one.moments)
-            self._shared += np.isin(frame.shared, one.shared.moments)
+            self._rows += has_row
             if width:
-                self._sums.samples[:, columns] += own.samples
-                self._sums.stimulus[:, columns] += own.stimulus
-                self._voxels[columns] += 1
+                self._sums.samples[:, frame.columns(one)] += own.samples
+                self._voxels[frame.columns(one)] += 1
 
-    @property
-    def template(self) -> Array:
-        """(S, V) everybody's mean response to the stimulus, on the frame's voxels."""
-        return self._sums.stimulus / np.outer(self._shared, self._voxels / self.size)
-
-    def counts(self, one: Responses) -> Array:
-        """(M,) how many participants other than this one have each of the frame's moments."""
-        return self._rows - np.isin(self.frame.moments, one.moments)
-
-    def without(self, one: Responses, own: Source) -> Source:
+    def without(self, one: Responses, source: Source) -> Source:
         """The others' mean at each of the frame's moments, on this participant's voxels; zero where none."""
-        own, frame = self._by_moment(one, own), self.frame
-        rows = _reciprocal(self.counts(one))[:, None]
+        own, has_row = self._by_moment(one, source)
+        rows = _reciprocal(self._rows - has_row)
         coefficients = (self._sums.coefficients - own.coefficients).astype(np.float32) * rows
-        if frame.voxels is None:
-            return Source(np.zeros_like(own.samples), coefficients, np.zeros_like(own.stimulus))
-        columns = frame.columns(one)
-        voxels = _reciprocal(self._voxels[columns] - 1) * (self.size - 1)
-        shared = _reciprocal(self._shared - np.isin(frame.shared, one.shared.moments))[:, None]
-        return Source(
-            (self._sums.samples[:, columns] - own.samples).astype(np.float32) * rows * voxels,
-            coefficients,
-            (self._sums.stimulus[:, columns] - own.stimulus) * shared * voxels,
-        )
+        if self.frame.voxels is None:
+            return Source(np.zeros_like(own.samples), coefficients)
+        columns = self.frame.columns(one)
+        samples = (self._sums.samples[:, columns] - own.samples).astype(np.float32) * rows
+        return Source(samples * (_reciprocal(self._voxels[columns] - 1) * (self.size - 1)), coefficients)
 
-    def _by_moment(self, one: Responses, own: Source) -> Source:
-        """With the mean of the samples of each of the frame's moments."""
+    def _by_moment(self, one: Responses, own: Source) -> tuple[Source, Array | int]:
+        """The mean of the samples of each of the frame's moments, and (M, 1) whether there is any."""
         if np.array_equal(one.moments, self.frame.moments):
-            return own
+            return own, 1
         rows = np.flatnonzero(one.moments != NO_MOMENT)
         places = np.searchsorted(self.frame.moments, one.moments[rows])
         shares = (1 / np.bincount(places)[places]).astype(np.float32)
         mean = csr_array((shares, (places, rows)), (len(self.frame.moments), len(one.moments)))
-        return Source(mean @ own.samples, np.stack([mean @ part for part in own.coefficients]), own.stimulus)
+        coefficients = np.stack([mean @ part for part in own.coefficients])
+        return Source(mean @ own.samples, coefficients), np.isin(self.frame.moments, one.moments)[:, None]
 
 
 def _union(parts: Iterable[Array]) -> Array:

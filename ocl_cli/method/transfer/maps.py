@@ -27,8 +27,8 @@ class Transfer:
 
     def predicted(self, one: Responses, moments: Array) -> Array:
         """(T, V) the participant's samples at these moments, from the others'; zero where they have none."""
-        others = self._sources.without(one, own := self._source(one))
-        values = self._carry(others, own.stimulus) * np.float32(one.scale)
+        others = self._sources.without(one, self._source(one))
+        values = self._carry(others, self.frame.stimulus(one)) * np.float32(one.scale)
         is_known = np.isin(moments, self.frame.moments)
         placed = np.zeros((len(moments), values.shape[1]), np.float32)
         placed[is_known] = values[np.searchsorted(self.frame.moments, moments[is_known])]
@@ -42,11 +42,11 @@ class Transfer:
     def in_reference(self, one: Responses, reference: Responses) -> Array:
         """(T, the reference's V) the participant's samples in another's brain."""
         own = self._source(one)
-        samples, stimulus = (np.zeros((len(part), len(reference.voxels)), np.float32) for part in own[::2])
+        samples = np.zeros((len(own.samples), len(reference.voxels)), np.float32)
         if self.frame.voxels is not None:
             _, here, there = np.intersect1d(one.voxels, reference.voxels, return_indices=True)
-            samples[:, there], stimulus[:, there] = own.samples[:, here], own.stimulus[:, here]
-        placed = Source(samples, own.coefficients, stimulus)
+            samples[:, there] = own.samples[:, here]
+        placed = Source(samples, own.coefficients)
         return self._carry(placed, self.frame.stimulus(reference)) * np.float32(reference.scale)
 
     def components(self, one: Responses, count: int) -> Array:
@@ -54,13 +54,11 @@ class Transfer:
         return self._source(one).coefficients[0] @ self._courses[:, :count]
 
     def _carry(self, source: Source, target: Array) -> Array:
-        weights = self.weights
-        mixed = source.coefficients[0] @ (weights.target * target - weights.source * source.stimulus)
-        return mixed + weights.anatomy * source.samples
+        return self.weights.anatomy * source.samples + self.weights.function * source.coefficients[0] @ target
 
     def _source(self, one: Responses) -> Source:
         if self._last is None or self._last[0] is not one:
-            self._last = one, Source.of(one, self.frame, [self.weights.penalty])
+            self._last = one, Source.of(one, self.frame.stimulus(one), [self.weights.penalty])
         return self._last[1]
 
     @cached_property
@@ -69,7 +67,7 @@ class Transfer:
 
     @cached_property
     def _template(self) -> Array:
-        return self._sources.template
+        return self.frame.template(self.people)
 
     @cached_property
     def _courses(self) -> Array:

@@ -15,7 +15,7 @@ PENALTIES = (0.1, 0.5, 2.5, 12.5)
 
 _FOLDS, _MOST_HELD_OUT = 5, 200
 _GAP = 5  # Volumes left out on each side of a block, so that autocorrelation does not join it to the rest.
-_LEAST_TARGET = 0.05  # Where nothing carries over, a map is faint but not blank.
+_LEAST_FUNCTION = 0.05  # Where nothing carries over, a map is faint but not blank.
 
 
 class Weights(NamedTuple):
@@ -23,13 +23,12 @@ class Weights(NamedTuple):
 
     penalty: float
     anatomy: float
-    target: float
-    source: float
+    function: float
 
 
 def choose_weights(people: Sequence[Responses], common_space: bool) -> Weights:
     """Those with the least squared error, summed over participants who are each predicted from the others."""
-    products = np.zeros((len(PENALTIES), 4, 4))
+    products = np.zeros((len(PENALTIES), 3, 3))
     for held_out, unused in _folds(Frame.of(people, False).shared, people[0].shared.in_time):
         parts = [_split(one, held_out, unused) for one in people]
         parts = [one for one in parts if len(one.moments) and len(one.shared.moments)]
@@ -65,24 +64,21 @@ class _Centred(Rows):
 
 
 def _products(one: Responses, sources: Sources) -> Array:
-    """(penalties, 4, 4) the inner products of the three terms and the participant's own responses."""
-    own = Source.of(one, sources.frame, sources.penalties)
-    others, rows = sources.without(one, own), np.searchsorted(sources.frame.moments, one.moments)
-    products = []
-    for mixture in others.coefficients[:, rows]:
-        terms = others.samples[rows], mixture @ own.stimulus, -mixture @ others.stimulus, own.samples
-        flat = np.stack(terms).reshape(4, -1)
-        products.append(flat @ flat.T)
-    return np.array(products)
+    """(penalties, 3, 3) the inner products of the two terms and the participant's own responses."""
+    stimulus, rows = sources.frame.stimulus(one), np.searchsorted(sources.frame.moments, one.moments)
+    others = sources.without(one, own := Source.of(one, stimulus, sources.penalties))
+    terms = np.broadcast_arrays(others.samples[rows], others.coefficients[:, rows] @ stimulus, own.samples)
+    flat = np.stack(terms, axis=1).reshape(len(sources.penalties), 3, -1)
+    return flat @ flat.mT
 
 
 def _least_squares(products: Array) -> tuple[float, Array]:
-    """The error, and the weights. None of them is negative."""
+    """The error, and the weights. Neither is negative."""
     values, vectors = np.linalg.eigh(products)
     root = (vectors * np.sqrt(values.clip(0))).T
-    used = products.diagonal()[:3] > 0
-    weights = np.array([0, _LEAST_TARGET, 0.0])
+    used = products.diagonal()[:2] > 0
+    weights = np.array([0, _LEAST_FUNCTION])
     if used.any():
         bounds = weights[used], np.inf
-        weights[used] = lsq_linear(root[:, :3][:, used], root[:, 3], bounds, method="bvls").x
-    return float(np.sum((root[:, :3] @ weights - root[:, 3]) ** 2)), weights
+        weights[used] = lsq_linear(root[:, :2][:, used], root[:, 2], bounds, method="bvls").x
+    return float(np.sum((root[:, :2] @ weights - root[:, 2]) ** 2)), weights
