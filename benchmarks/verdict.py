@@ -24,7 +24,7 @@ from ocl_cli.evaluation import tables
 from ocl_cli.evaluation.cross_validation.folds import outer_folds
 from ocl_cli.evaluation.cross_validation.runner import Runner
 from ocl_cli.evaluation.cross_validation.tasks import FoldTask
-from ocl_cli.evaluation.significance import run_tests
+from ocl_cli.evaluation.significance import run_tests, tests_table
 from ocl_cli.evaluation.statistics import LEVEL
 from ocl_cli.executors import LocalExecutor
 from ocl_cli.progress import silent
@@ -52,7 +52,7 @@ def judge(study: Confounded, tested: bool = True, scored: bool = False) -> dict:
         cohort = read_cohort(opened, opened.names, silent, volumes=folder)[1]
         folds = outer_folds(dict.fromkeys(cohort), evaluation, 0)
         with closing(Runner(cohort, {}, 0, LocalExecutor(), "cpu", folder, folder, silent)) as runner:
-            tests = run_tests(["ocl"] * tested, folds, settings, evaluation, runner)
+            tests = tests_table(run_tests(["ocl"] * tested, folds, settings, evaluation, runner))
             found = {"beats_chance": (tests.p[:1] < LEVEL).all(), "called": (tests.p < LEVEL).all()}
             if scored:
                 tasks = [FoldTask("ocl", fold, settings) for fold in folds]

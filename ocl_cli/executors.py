@@ -35,6 +35,11 @@ _SLURM_CONFIGURATION = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_")
 class Executor(Protocol):
     """Runs jobs that do not depend on each other."""
 
+    @property
+    def workers(self) -> int:
+        """How many jobs can run side by side."""
+        ...
+
     def run(self, jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
         """Yield the jobs' results in the order in which they finish. A job's `OclError` is raised here."""
         ...
@@ -63,6 +68,11 @@ class LocalExecutor:
     processes: int = 1
     threads: int = 1
 
+    @property
+    def workers(self) -> int:
+        """See `Executor.workers`."""
+        return self.processes
+
     def run(self, jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
         """See `Executor.run`."""
         # Memory-mapping is off because jobs name their large arrays by file.
@@ -83,6 +93,11 @@ class SlurmExecutor:
     settings: ExecutorSettings
     folder: Path
     gpu: bool = False
+
+    @property
+    def workers(self) -> int:
+        """See `Executor.workers`."""
+        return self.settings.slurm_jobs
 
     def run(self, jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
         """See `Executor.run`."""

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ocl_cli.bids.loading.cache import kept
+from ocl_cli.bids.loading.recording import in_columns
 from ocl_cli.evaluation.design.surrogates import RunModel
 from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, Participant, is_class
 
@@ -81,6 +82,18 @@ class Scorable(Labelled):
         plain = self.without_calibration and self.without_calibration.surrogate(seed, folder)
         return replace(
             self, participant=replace(self.participant, samples=samples), without_calibration=plain
+        )
+
+    def in_voxels(self, voxels: Array, region: str) -> "Scorable":
+        """The same participant with only these grid indices, which make up the named region."""
+        columns = np.flatnonzero(np.isin(self.participant.voxels, voxels))
+        return replace(
+            self,
+            participant=in_columns(self.participant, columns),
+            fingerprint=f"{self.fingerprint} {region}",
+            without_calibration=self.without_calibration
+            and self.without_calibration.in_voxels(voxels, region),
+            design=tuple(run.in_columns(columns) for run in self.design),
         )
 
     def take(self, rows: Array) -> "Scorable":

@@ -17,7 +17,7 @@ from ocl_cli.evaluation.cross_validation.runner import Runner
 from ocl_cli.evaluation.cross_validation.search import search
 from ocl_cli.evaluation.cross_validation.tasks import METHODS, FoldTask
 from ocl_cli.evaluation.results import Results
-from ocl_cli.evaluation.significance import run_tests
+from ocl_cli.evaluation.significance import run_tests, tests_table
 from ocl_cli.method import check_training
 from ocl_cli.method.preprocessing.voxels import common_space
 from ocl_cli.participant import classes_beyond
@@ -37,6 +37,8 @@ class Experiment:
     folds: Sequence[Fold]
     settings: TrialSettings
     evaluation: EvaluationSettings
+    is_region: bool = False
+    """Whether it is one of an atlas's, whose evidence is combined and whose tests are corrected."""
 
     def check(self) -> list[str]:
         """Refuse what no fold could fit, before any training. Returns warnings about what is handled."""
@@ -71,7 +73,8 @@ class Experiment:
         finished = list(zip(tasks, runner.run(tasks, "Scoring folds and controls"), strict=True))
         reasons = self._obstacles({task.method for task in chosen}) + _failures(finished)
         methods = list(dict.fromkeys(task.method for task in chosen))
-        tests = run_tests(methods, self.folds, self.settings, self.evaluation, runner)
+        ranked = run_tests(methods, self.folds, self.settings, self.evaluation, runner, self.is_region)
+        tests = tests_table(ranked)
         studied, study_reasons = self._run_studies(runner)
         scores, ours = tables.scores_table(finished), tables.predictions_of(finished, "ocl")
         detailed = [outcome for task, outcome in finished if task.detailed]
@@ -83,6 +86,7 @@ class Experiment:
             scores=scores,
             summary=tables.summary_table(scores, tests),
             tests=tests,
+            ranked=ranked,
             comparisons=tables.comparisons_table(scores, seed),
             controls=tables.controls_table(finished, runner.cohorts, tests, seed),
             confusions=tables.confusions_table(finished),
@@ -122,7 +126,12 @@ class Experiment:
         by_site = self.evaluation.by_site and any(len(found) > 1 for found in sites)
         siblings = [replace(task, method=method) for method in _SITE_METHODS if by_site for task in ours]
         return [
-            replace(task, control=control, detailed=(task.method, control) == ("ocl", "none"))
+            replace(
+                task,
+                control=control,
+                detailed=(task.method, control) == ("ocl", "none"),
+                combinable=self.is_region and task.method == "ocl",
+            )
             for control in ("none", *self.controls)
             for task in (*ours, *siblings, *chosen[len(ours) :])
         ]

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ocl_cli.evaluation.cross_validation.outcomes import Prediction
 from ocl_cli.evaluation.design.check import likely_cause
+from ocl_cli.evaluation.significance import Ranked
 from ocl_cli.evaluation.statistics import LEVEL
 
 
@@ -32,6 +33,8 @@ class Results:
     models: dict[str, dict[str, Any]]
     """By participant: classes, geometry and history of the model that predicted them."""
     warnings: list[str]
+    ranked: list[Ranked] = field(default_factory=list)
+    """The null distributions behind `tests`."""
     design: pd.DataFrame = field(default_factory=pd.DataFrame)
     onsets: pd.DataFrame = field(default_factory=pd.DataFrame)
     rdms: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -78,14 +81,24 @@ class Results:
     def _alarm(self, row: Any) -> str:
         if row.control == "design":
             test = self.our_tests["design"]
-            return (
-                "ocl beats chance, but not surrogate data that have this study's design and no class "
-                f"patterns ({test.balanced_accuracy:.2f} against {test.expected:.2f} in the design test, "
-                f"p = {test.p:.2f}), so do not report its score as decoding. {likely_cause(self.design)}"
-            )
-        data = "on pure noise" if row.control == "noise" else "with permuted labels"
-        return (
-            f"{row.method} scores {row.balanced_accuracy:.2f} {data}, above the chance level of "
-            f"{row.expected:.2f} (corrected p = {row.p_holm:.1g}). It reads something other than the "
-            "brain's response, so do not report its score."
-        )
+            figures = f"{test.balanced_accuracy:.2f} against {test.expected:.2f} in the design test"
+            return design_alarm(self.design, f" ({figures}, p = {test.p:.2f})")
+        return control_alarm(row)
+
+
+def design_alarm(design: pd.DataFrame, figures: str = "") -> str:
+    """For a score that the design explains, with the likely cause from the design check."""
+    return (
+        "ocl beats chance, but not surrogate data that have this study's design and no class "
+        f"patterns{figures}, so do not report its score as decoding. {likely_cause(design)}"
+    )
+
+
+def control_alarm(row: Any) -> str:
+    """For a flagged row of the noise or the permuted control."""
+    data = "on pure noise" if row.control == "noise" else "with permuted labels"
+    return (
+        f"{row.method} scores {row.balanced_accuracy:.2f} {data}, above the chance level of "
+        f"{row.expected:.2f} (corrected p = {row.p_holm:.1g}). It reads something other than the "
+        "brain's response, so do not report its score."
+    )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,23 +25,58 @@ _COLUMNS = ["test", "method", "balanced_accuracy", "expected", "draws", "smalles
 _LARGEST_BATCH = 8
 
 
+class Ranked(NamedTuple):
+    """One test of one method: a score, and the scores among which it is ranked."""
+
+    test: str
+    method: str
+    score: float
+    expected: float
+    null: Array
+    """(draws,) Equal seeds give equal draws, so regions can be corrected by their largest value."""
+    smallest_p: float
+
+    @property
+    def p(self) -> float:
+        """The share of the draws, and of the score itself, that reach the score."""
+        return max(float(1 + np.sum(self.null >= self.score - 1e-9)) / (1 + len(self.null)), self.smallest_p)
+
+
+def tests_table(ranked: Sequence[Ranked]) -> pd.DataFrame:
+    """A row for each test and method."""
+    rows = [(*one[:4], len(one.null), one.smallest_p, one.p) for one in ranked]
+    return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def with_allowance(surrogates: Array, chance: float) -> Array:
+    """Surrogates' scores as the design test counts them."""
+    return np.maximum(surrogates, chance + ALLOWANCE * (surrogates - chance))
+
+
+def design_folds(folds: Sequence[Fold], cohort: Cohort, by_site: bool) -> Sequence[Fold]:
+    """Those of the design test: two halves of the participants, or the sites' own."""
+    return folds if by_site else participant_splits(Fold("design", tuple(cohort), ()), 2)
+
+
 def run_tests(
     methods: Sequence[str],
     folds: Sequence[Fold],
     settings: TrialSettings,
     evaluation: EvaluationSettings,
     runner: Runner,
-) -> pd.DataFrame:
+    is_region: bool = False,
+) -> list[Ranked]:
     """The group test of each method that learns from others and, for BOLD, the design test of ocl.
 
-    They use the given settings, without the search and without fine-tuning.
+    They use the given settings, without the search and without fine-tuning. One of several regions keeps
+    its evidence, and meets every surrogate, as the correction needs them all.
     """
     cohort, rows = runner.cohorts["none"], []
     if has_linear_map(settings) and settings.init != "random":
         settings = replace(settings, iterations=0)
     stages = progressive_folds(folds, cohort, evaluation.by_site)
     tested = [method for method in methods if not METHODS[method].sees_labels]
-    tasks = [task for method in tested for task in _tasks(method, stages, settings, cohort)]
+    tasks = [task for method in tested for task in _tasks(method, stages, settings, cohort, is_region)]
     finished = list(zip(tasks, runner.run(tasks, "Testing against chance"), strict=True))
     for method in tested:
         found = [
@@ -49,17 +85,14 @@ def run_tests(
             if task.method == method
             for name, prediction in outcome.predictions.items()
         ]
-        rows.append(("group", method, *exchange_test(found, settings.random_seed)))
+        rows.append(exchange_test(found, settings.random_seed)._replace(method=method))
     if "design" in runner.cohorts and "ocl" in methods:
-        halves = folds if evaluation.by_site else participant_splits(Fold("design", tuple(cohort), ()), 2)
-        ours = _tasks("ocl", halves, settings, cohort)
-        rows.append(("design", "ocl", *_design_test(ours, evaluation.surrogates, runner)))
-    return pd.DataFrame(rows, columns=_COLUMNS)
+        ours = _tasks("ocl", design_folds(folds, cohort, evaluation.by_site), settings, cohort, is_region)
+        rows.append(_design_test(ours, evaluation.surrogates, runner, stops_early=not is_region))
+    return rows
 
 
-def exchange_test(
-    found: Sequence[tuple[Scorable, Array]], seed: int
-) -> tuple[float, float, int, float, float]:
+def exchange_test(found: Sequence[tuple[Scorable, Array]], seed: int) -> Ranked:
     """Rank the mean balanced accuracy among those with each participant's class names exchanged.
 
     The predictions stay, so they must come from `progressive_folds`: a participant's model was then fitted
@@ -71,13 +104,9 @@ def exchange_test(
     ----------
     found : the tested participants, each with the predictions of their scored samples.
     seed : for the exchanges.
-
-    Returns
-    -------
-    The score, the null distribution's mean, its size, the smallest p that it can give, and p.
     """
     if not found:
-        return np.nan, np.nan, 0, 1.0, 1.0
+        return Ranked("group", "ocl", np.nan, np.nan, np.zeros(0), 1.0)
     generator, score, null, smallest = np.random.default_rng(seed), 0.0, np.zeros(EXCHANGES), 1.0
     for one, predicted in found:
         names, truth, sizes = np.unique(one.truth, return_inverse=True, return_counts=True)
@@ -89,14 +118,11 @@ def exchange_test(
             score += table.trace()
             null += table[places, generator.permuted(np.tile(places, (EXCHANGES, 1)), axis=1)].sum(axis=1)
             smallest *= 1 / math.perm(len(names), int(shares.any(axis=1).sum()))
-    p = max((1 + np.sum(null >= score - 1e-9)) / (1 + EXCHANGES), smallest)
-    return score, null.mean(), EXCHANGES, max(smallest, 1 / (1 + EXCHANGES)), float(p)
+    return Ranked("group", "ocl", score, float(null.mean()), null, max(smallest, 1 / (1 + EXCHANGES)))
 
 
-def _design_test(
-    tasks: Sequence[FoldTask], most: int, runner: Runner
-) -> tuple[float, float, int, float, float]:
-    """Rank the real score among refitted surrogates, and stop as soon as p cannot come under the level."""
+def _design_test(tasks: Sequence[FoldTask], most: int, runner: Runner, stops_early: bool) -> Ranked:
+    """Rank the real score among refitted surrogates. Drawing may stop once p cannot come under the level."""
     cohort = runner.cohorts["none"]
     chance = 1 / len({label for one in cohort.values() for label in one.truth})
 
@@ -112,12 +138,16 @@ def _design_test(
 
     null: list[float] = []
     real, matched = scores("none", range(1))[0], 0
-    while len(null) < most and (1 + matched) / (1 + most) < LEVEL:
+    while len(null) < most and (not stops_early or (1 + matched) / (1 + most) < LEVEL):
         size = min(max(len(null), 2), max(_LARGEST_BATCH, most // 4), most - len(null))
         null += scores("design", range(len(null) + 1, len(null) + 1 + size))
-        matched = sum(max(one, chance + ALLOWANCE * (one - chance)) >= real - 1e-9 for one in null)
-    return real, float(np.mean(null)), len(null), 1 / (1 + most), (1 + matched) / (1 + len(null))
+        matched = int(np.sum(with_allowance(np.array(null), chance) >= real - 1e-9))
+    counted = with_allowance(np.array(null), chance)
+    return Ranked("design", "ocl", real, float(np.mean(null)), counted, 1 / (1 + most))
 
 
-def _tasks(method: str, folds: Sequence[Fold], settings: TrialSettings, cohort: Cohort) -> list[FoldTask]:
-    return [task for fold in folds if (task := FoldTask(method, fold, settings).testable(cohort)).fold.test]
+def _tasks(
+    method: str, folds: Sequence[Fold], settings: TrialSettings, cohort: Cohort, is_region: bool
+) -> list[FoldTask]:
+    tasks = [FoldTask(method, fold, settings, combinable=is_region and method == "ocl") for fold in folds]
+    return [able for task in tasks if (able := task.testable(cohort)).fold.test]

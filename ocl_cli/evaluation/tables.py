@@ -46,7 +46,7 @@ def folds_table(folds: Sequence[Fold], cohort: Cohort) -> pd.DataFrame:
 
 def scores_table(finished: Finished) -> pd.DataFrame:
     """One row for each method, control and participant."""
-    return _with_chance(
+    return with_chance(
         pd.DataFrame([row for pair in finished for row in _score_rows(*pair)], columns=_SCORES)
     )
 
@@ -58,7 +58,7 @@ def studies_table(finished: Iterable[tuple[str, str, FoldTask, Outcome]]) -> pd.
         for study, level, task, outcome in finished
         for row in _score_rows(task, outcome)
     ]
-    return _with_chance(pd.DataFrame(rows, columns=["study", "level", *_SCORES, *FILM_CORRELATIONS]))
+    return with_chance(pd.DataFrame(rows, columns=["study", "level", *_SCORES, *FILM_CORRELATIONS]))
 
 
 def summarise(scores: pd.DataFrame, by: list[str]) -> pd.DataFrame:
@@ -161,7 +161,7 @@ def timing_table(finished: Finished) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["method", "fold", "seconds"])
 
 
-def _with_chance(scores: pd.DataFrame) -> pd.DataFrame:
+def with_chance(scores: pd.DataFrame) -> pd.DataFrame:
     """A participant with a single class, which no method is told, gets the others' chance level, not 1."""
     single, columns = scores.balanced_chance == 1, ["chance", "balanced_chance"]
     if single.any() and not single.all():

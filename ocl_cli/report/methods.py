@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
+
+import pandas as pd
 
 from ocl_cli import __version__
 from ocl_cli.bids.derivatives.folder import OCL_REFERENCE
@@ -35,8 +36,14 @@ REFERENCES = {
     "Journal of Machine Learning Research, 12, 2825-2830.",
     "Schölkopf et al., 2000": "Schölkopf, B., et al. (2000). New support vector algorithms. "
     "Neural Computation, 12, 1207-1245.",
+    "Westfall and Young, 1993": "Westfall, P. H., and Young, S. S. (1993). Resampling-Based Multiple "
+    "Testing: Examples and Methods for p-Value Adjustment. Wiley.",
     "Yousefnezhad, 2025": OCL_REFERENCE,
 }
+SOFTWARE = (
+    "The software builds on nilearn (Abraham et al., 2014), scikit-learn (Pedregosa et al., 2011) and "
+    "PyTorch (Paszke et al., 2019)."
+)
 
 
 @dataclass(frozen=True)
@@ -63,16 +70,11 @@ def describe_methods(
 ) -> Methods:
     """Each step that was taken adds its sentences. `read` names the files that were read."""
     sentences = [
-        *_data(experiment, inputs, read),
-        *_method(experiment, results),
-        _folds(experiment, results),
+        *describe_data(experiment, inputs, read),
+        *describe_method(experiment, results),
+        describe_folds(experiment, results.search),
+        *describe_crossing(inputs),
     ]
-    if inputs.test_flags:
-        unit = "task" if inputs.test_task else "session"
-        sentences.append(
-            f"For cross-decoding, every method was fitted without the test {unit} and then frozen. The test "
-            "runs were only cleaned and centred, and they alone were scored."
-        )
     if not results.scores.empty:
         sentences += _checks(experiment, results)
     if "films" in set(results.studies.study):
@@ -81,11 +83,16 @@ def describe_methods(
             "segment of nine volumes in the second half was matched to the training participants' mean. "
             "Each participant's second half was also predicted from theirs, and correlated with the real one."
         )
-    sentences.append(
-        "The software builds on nilearn (Abraham et al., 2014), scikit-learn (Pedregosa et al., 2011) and "
-        "PyTorch (Paszke et al., 2019)."
-    )
-    return Methods(" ".join(sentences))
+    return Methods(" ".join([*sentences, SOFTWARE]))
+
+
+def describe_crossing(inputs: InputSettings) -> list[str]:
+    """A sentence on cross-decoding, if there was any."""
+    unit = "task" if inputs.test_task else "session"
+    return [
+        f"For cross-decoding, every method was fitted without the test {unit} and then frozen. The test "
+        "runs were only cleaned and centred, and they alone were scored."
+    ] * bool(inputs.test_flags)
 
 
 def proportions_prior(results: Results, settings: TrialSettings) -> str:
@@ -99,7 +106,8 @@ def proportions_prior(results: Results, settings: TrialSettings) -> str:
     )
 
 
-def _data(experiment: Experiment, inputs: InputSettings, read: Collection[str]) -> list[str]:
+def describe_data(experiment: Experiment, inputs: InputSettings, read: Collection[str]) -> list[str]:
+    """The participants, the region, and how samples were made."""
     participants = [one.participant for one in experiment.cohort.values()]
     counts, kind = [len(participant.voxels) for participant in participants], participants[0].kind
     size = f"{min(counts):,}" + f" to {max(counts):,}" * (min(counts) < max(counts))
@@ -136,12 +144,16 @@ def _data(experiment: Experiment, inputs: InputSettings, read: Collection[str]) 
 
 
 def _region(inputs: InputSettings, read: Collection[str]) -> str:
-    if not inputs.mask:
+    if not inputs.mask_image:
         return "the brain mask" if any("_mask." in name for name in read) else "every voxel that varied"
     name, *labels = (
-        re.sub(r"[^\w.{}-]+", " ", str(word)) for word in (Path(inputs.mask).name, *inputs.mask_label)
+        re.sub(r"[^\w.{}-]+", " ", str(word)) for word in (inputs.mask_image.name, *inputs.mask_label)
     )
-    return f"{joined(labels)} of the atlas {name}" if labels else f"the mask {name}"
+    return (
+        f"{joined(labels)} of the atlas {name}"
+        if labels
+        else f"the {'atlas' if inputs.regions else 'mask'} {name}"
+    )
 
 
 def _encoder(settings: TrialSettings, results: Results) -> str:
@@ -165,7 +177,8 @@ def _encoder(settings: TrialSettings, results: Results) -> str:
     return f"The encoder started from {start}, and {training if tuned else 'was not trained further'}."
 
 
-def _method(experiment: Experiment, results: Results) -> list[str]:
+def describe_method(experiment: Experiment, results: Results) -> list[str]:
+    """The alignment, the encoder and the classifier."""
     start = "Participants were aligned with Orthogonal Contrastive Learning (Yousefnezhad, 2025)"
     used = results.evidence
     if not has_linear_map(experiment.settings):
@@ -189,16 +202,17 @@ def _method(experiment: Experiment, results: Results) -> list[str]:
     return sentences
 
 
-def _folds(experiment: Experiment, results: Results) -> str:
+def describe_folds(experiment: Experiment, search: pd.DataFrame) -> str:
+    """The cross-validation, and the search within it."""
     evaluation = experiment.evaluation
     scheme = "leaving out one participant at a time"
     if evaluation.by_site:
         scheme = f"holding out whole sites, in {len(experiment.folds)} folds"
     elif evaluation.folds:
         scheme = f"{evaluation.folds}-fold cross-validation over participants"
-    if results.search.empty:
+    if search.empty:
         return f"Performance was estimated by {scheme}, with settings that were not searched."
-    points = results.search[results.search.method == "ocl"].settings.nunique()
+    points = search[search.method == "ocl"].settings.nunique()
     return (
         f"Performance was estimated by {scheme}. Within each fold, settings were chosen among "
         f"{max(points, 1)} candidates on the training participants alone."

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
@@ -70,22 +70,9 @@ def render_report(
 
     `save` is given each figure's name and SVG.
     """
-
-    def embed(name: str, figure: Figure) -> str:
-        """As an image, a figure can neither run a script nor load a file."""
-        save(name, svg := as_svg(figure))
-        return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
-
-    environment = Environment(
-        loader=PackageLoader("ocl_cli.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"number": _number, "p_value": _p_value, "rows": _rows, "prose": _prose}
+    embed = embedder(save)
     with styled():
-        return environment.get_template("report.html").render(
+        return template("report.html").render(
             title=title,
             version=__version__,
             results=results,
@@ -101,6 +88,29 @@ def render_report(
                 for name, shown in maps.items()
             },
         )
+
+
+def embedder(save: Callable[[str, str], object]) -> Embed:
+    """As an image, a figure can neither run a script nor load a file. `save` gets its name and SVG."""
+
+    def embed(name: str, figure: Figure) -> str:
+        save(name, svg := as_svg(figure))
+        return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
+
+    return embed
+
+
+def template(name: str) -> Template:
+    """A page that escapes all text."""
+    environment = Environment(
+        loader=PackageLoader("ocl_cli.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": _number, "p_value": _p_value, "rows": _rows, "prose": _prose}
+    return environment.get_template(name)
 
 
 def _decoding(results: Results, experiment: Experiment, embed: Embed) -> dict[str, Any]:

@@ -1,6 +1,9 @@
 """The results in a few sentences."""
 
 from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
 
 from ocl_cli.evaluation.design.check import CUES
 from ocl_cli.evaluation.results import Results
@@ -71,10 +74,11 @@ def _headline(results: Results) -> list[str]:
 
 
 def _basis(results: Results) -> list[str]:
-    """What a score above chance is evidence of."""
-    if not results.above_chance:
-        return []
-    used, row = results.evidence, results.ours
+    return basis(results.evidence, results.ours) if results.above_chance else []
+
+
+def basis(used: Sequence[str], row: Any) -> list[str]:
+    """What a score above chance is evidence of, given the kinds of evidence and its row of the summary."""
     if "labels" in used:
         return [
             "With calibration labels, this shows that the classes differ within each participant. It does "
@@ -138,13 +142,16 @@ def _controls(results: Results) -> list[str]:
     return sentences
 
 
+def design_caveat(design: pd.DataFrame) -> list[str]:
+    """For a confounded design that met no design test."""
+    if not design.confounded.any():
+        return []
+    cues = [CUES[cue][0] for cue in design.cue[design.confounded]]
+    return [f"The class goes with {joined(cues)}, and no design test ruled that out as the cause."]
+
+
 def _caveats(results: Results) -> list[str]:
-    sentences = []
-    if "design" not in results.our_tests and results.design.confounded.any():
-        cues = [CUES[cue][0] for cue in results.design.cue[results.design.confounded]]
-        sentences.append(
-            f"The class goes with {joined(cues)}, and no design test ruled that out as the cause."
-        )
+    sentences = [] if "design" in results.our_tests else design_caveat(results.design)
     if ambiguous := [one.details for one in results.predictions.values() if one.details["ambiguous"]]:
         can_calibrate = all(details["lacks_calibration"] for details in ambiguous)
         sentences.append(

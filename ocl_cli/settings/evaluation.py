@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 from ocl_cli.errors import UsageError
@@ -90,6 +91,18 @@ class EvaluationSettings(ExecutorSettings, BaselineSettings):
         Literal["ablations", "added-noise", "voxels", "time-points", "calibration", "films", "all", "none"],
         ...,
     ] = setting((), "Optional studies.")
+    searchlight: float | None = setting(
+        None,
+        "Decode a sphere of this radius around every voxel, in place of the whole mask.",
+        above=0,
+        most=100,
+        metavar="MM",
+    )
+    mesh: Path | None = setting(
+        None,
+        "For surfaces: the mesh that gives distances and figures; {hemi} stands for L and R.",
+        metavar="PATH",
+    )
     onset_check: bool = setting(True, "Plot accuracy against onset shift, as a diagnostic.")
     maps: bool = setting(True, "Write a map of the voxels that carry each class.")
 
@@ -108,6 +121,10 @@ class EvaluationSettings(ExecutorSettings, BaselineSettings):
             raise UsageError("--folds splits participants, so it cannot be combined with holding out sites.")
         if self.grid and self.search != "quick":
             raise UsageError(f"--search {self.search} cannot be combined with a grid of your own; drop one.")
+        if self.searchlight and (self.studies or self.grid or self.search == "paper"):
+            raise UsageError(
+                "--searchlight has one fixed decoder, so it takes no --studies, --grid or --search."
+            )
         parse_grid(self.grid)
 
     @property

@@ -12,6 +12,7 @@ from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
 from ocl_cli.settings.simulation import SimulationSettings
+from ocl_cli.synthetic.files import TASK
 from ocl_cli.workflows.align import align
 from ocl_cli.workflows.classify import classify
 from ocl_cli.workflows.evaluate import evaluate
@@ -21,12 +22,13 @@ logger = logging.getLogger(__name__)
 
 STUDY = SimulationSettings(participants=5, runs=3, anatomy="common", film=100)
 _ITERATIONS = 2
+_RADIUS = 5.0
 
 
 def demo(
     out_dir: Path, method: MethodSettings, running: RunSettings, progress: Progress = silent
 ) -> dict[str, Any]:
-    """Simulate a small study, then align, classify and evaluate it, as `ocl demo` does.
+    """Simulate a small study, then align, classify, evaluate and map it, as `ocl demo` does.
 
     Parameters
     ----------
@@ -42,7 +44,7 @@ def demo(
     Returns
     -------
     summary : dict
-        That of `evaluate`, with the study's path as `data_set`.
+        That of `evaluate`, with the study's path as `data_set`, and a searchlight's report as `map`.
 
     Raises
     ------
@@ -54,16 +56,21 @@ def demo(
         method = replace(method, iterations=_ITERATIONS)
     study = replace(STUDY, random_seed=method.random_seed)
     Derivatives(out_dir, running.name).check("demo", {})
-    logger.info("Step 1 of 4: simulate a study in %s", data)
+    logger.info("Step 1 of 5: simulate a study in %s", data)
     simulated = simulate(data, study, running, progress)
     if running.dry_run:
-        return simulated | {"steps": ["simulate", "align", "classify", "evaluate"]}
-    logger.info("Step 2 of 4: align the participants")
+        return simulated | {"steps": ["simulate", "align", "classify", "evaluate", "searchlight"]}
+    logger.info("Step 2 of 5: align the participants")
     align(data, out_dir, inputs, method, running, progress=progress)
-    logger.info("Step 3 of 4: classify each participant with a model of the others")
+    logger.info("Step 3 of 5: classify each participant with a model of the others")
     classify(data, out_dir, inputs, method, running, progress=progress)
-    logger.info("Step 4 of 4: evaluate against baselines and controls")
+    logger.info("Step 4 of 5: evaluate against baselines and controls")
     evaluated = evaluate(
         data, out_dir, inputs, method, EvaluationSettings(search="off"), running, progress=progress
     )
-    return {"data_set": str(data), **evaluated}
+    logger.info("Step 5 of 5: map where the classes can be decoded")
+    mapping = replace(running, name=f"{running.name or ''}map")
+    spheres = EvaluationSettings(searchlight=_RADIUS)
+    plain = MethodSettings(random_seed=method.random_seed)
+    mapped = evaluate(data, out_dir, InputSettings(task=(TASK,)), plain, spheres, mapping, progress=progress)
+    return {"data_set": str(data), "map": mapped["report"], **evaluated}

@@ -8,7 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ocl_cli.bids import Study, open_study
+import pandas as pd
+
+from ocl_cli.bids import Recording, Study, open_study
 from ocl_cli.bids.derivatives import Derivatives
 from ocl_cli.errors import UsageError
 from ocl_cli.evaluation.cross_validation.folds import Fold, outer_folds, participant_splits
@@ -16,12 +18,18 @@ from ocl_cli.evaluation.cross_validation.grids import grid_for, points
 from ocl_cli.evaluation.cross_validation.runner import Runner
 from ocl_cli.evaluation.design.check import check_design, describe_design
 from ocl_cli.evaluation.experiment import Experiment
+from ocl_cli.evaluation.regions.experiment import run_regions
+from ocl_cli.evaluation.regions.results import RegionResults
+from ocl_cli.evaluation.regions.runners import CombiningRunner
 from ocl_cli.evaluation.results import Results
+from ocl_cli.evaluation.searchlight.experiment import run_searchlight
 from ocl_cli.executors import LocalExecutor, make_executor
+from ocl_cli.imaging.atlases import ALL
 from ocl_cli.locks import locked
 from ocl_cli.method import resolve_device
 from ocl_cli.progress import Progress, silent
 from ocl_cli.report.verdict import joined, verdict
+from ocl_cli.report.where_text import Located
 from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
@@ -33,12 +41,14 @@ from ocl_cli.workflows.support.identity import check_start, twin_warnings
 from ocl_cli.workflows.support.outputs import open_outputs
 from ocl_cli.workflows.support.plan import plan
 from ocl_cli.workflows.support.provenance import recorded_settings
+from ocl_cli.workflows.support.where import Where, plan_where
+from ocl_cli.workflows.support.where_outputs import where_summary, write_where
 
 logger = logging.getLogger(__name__)
 
 _SHAPE_THE_SCORES = (
     *("hold_out", "folds", "train_sites", "test_sites"),
-    *("search", "grid", "search_limit", "inner_folds", "srm_features"),
+    *("search", "grid", "search_limit", "inner_folds", "srm_features", "searchlight"),
 )
 """Changing any other evaluation setting adds or drops rows, and so needs no `--overwrite`."""
 
@@ -61,7 +71,8 @@ def evaluate(
     and predicts the held-out ones. All of it is repeated on noise, on permuted labels and, for BOLD, on
     surrogates of the design. The measure is the balanced accuracy, the mean over classes of the share
     predicted rightly. It is tested against exchanged class names and against the surrogates.
-    Finished fits are kept, so running it again resumes.
+    Finished fits are kept, so running it again resumes. With `inputs.regions` every region is evaluated
+    so, and with `evaluation.searchlight` a sphere around every voxel, with tests corrected for their number.
 
     Parameters
     ----------
@@ -85,7 +96,8 @@ def evaluate(
     dict
         `scores` (a row per method and control), `unavailable`, the check of the `design`, `verdict`,
         `above_chance` and `p` for ocl, `alarms`, `warnings` and the path of the `report`. A dry run gives
-        the plan, with its `folds`, `fits` and `design`.
+        the plan, with its `folds`, `fits` and `design`. Regions add `regions`, and a searchlight `peaks`;
+        `p` is then the smallest corrected one.
     """
     scratch = out_dir.absolute() / f".evaluating{running.name or ''}"
     device = resolve_device(running.device) if evaluation.executor == "local" else _remote(running.device)
@@ -107,17 +119,26 @@ def evaluate(
     has_design = (
         "design" in evaluation.controls and has_labels and study.describe(names[0]).kind != "estimates"
     )
-    fits = _count_fits(folds, settings, evaluation, has_design)
+    where = plan_where(study, names, method, evaluation)
+    fits = (
+        len(folds) * (1 + len(evaluation.controls))
+        if evaluation.searchlight
+        else _count_fits(folds, settings, evaluation, has_design, where.copies)
+    )
     design = check_design((name, study.inventory(name).runs) for name in names)
     for sentence in (notes := describe_design(design)):
         logger.info("Design: %s", sentence)
     if running.dry_run:
         workers = executor.processes if isinstance(executor, LocalExecutor) else 1
-        return plan(study, names, method, workers=workers) | {
-            "folds": len(folds),
-            "fits": fits,
-            "design": notes,
-        }
+        return (
+            plan(study, names, method, workers=workers)
+            | {
+                "folds": len(folds),
+                "fits": fits,
+                "design": notes,
+            }
+            | where.outline
+        )
 
     with _emptied(scratch):
         out = open_outputs(study, out_dir, running)  # Another job may have written while this one waited.
@@ -127,18 +148,47 @@ def evaluate(
         warnings, seed = twin_warnings(study, names) + experiment.check(), method.random_seed
         noise = read_cohort(study, names, progress, seed)[1] if "noise" in evaluation.controls else {}
         kept = _start(out, recorded, running.overwrite)
-        runner = Runner(cohort, noise, seed, executor, device, kept, scratch, progress)
-        with closing(runner):
-            results = experiment.run(runner)
-            if evaluation.onset_check:
-                results = replace(results, onsets=check_onsets(study, cohort, runner))
-        results = replace(results, design=design, warnings=warnings + results.warnings)
+        kind = CombiningRunner if inputs.regions else Runner
+        with closing(kind(cohort, noise, seed, executor, device, kept, scratch, progress)) as runner:
+            results = _run(experiment, where, study, recordings, runner, design, warnings)
         for warning in results.warnings:
             logger.warning(warning)
         progress("Writing the report", 0, 1)
-        write_outputs(out, results, experiment, study, recordings, recorded)
+        if isinstance(results, Results):
+            write_outputs(out, results, experiment, study, recordings, recorded)
+        else:
+            write_where(out, results, experiment, where, study, recordings, recorded)
         progress("Writing the report", 1, 1)
-    return _summary(results, out)
+    return _summary(results, out) if isinstance(results, Results) else where_summary(results, out)
+
+
+def _run(
+    experiment: Experiment,
+    where: Where,
+    study: Study,
+    recordings: Mapping[str, Recording],
+    runner: Runner,
+    design: pd.DataFrame,
+    warnings: list[str],
+) -> Results | Located:
+    """Evaluate the spheres, the regions or the whole mask."""
+    if radius := experiment.evaluation.searchlight:
+        spheres = where.spheres([one.participant.voxels for one in recordings.values()], radius)
+        return replace(
+            run_searchlight(experiment, spheres, runner), design=design, warnings=warnings + where.warnings
+        )
+
+    def completed(results: Results) -> Results:
+        if experiment.evaluation.onset_check:
+            results = replace(results, onsets=check_onsets(study, experiment.cohort, runner))
+        return replace(results, design=design, warnings=warnings + results.warnings)
+
+    if not isinstance(runner, CombiningRunner):
+        return completed(experiment.run(runner))
+    regions, sizes, too_small = where.regions(recordings)
+    each, failed = run_regions(experiment, regions, runner)
+    each[ALL] = completed(each[ALL])
+    return RegionResults(each, sizes, too_small | failed, experiment.settings.random_seed)
 
 
 def _without_search(evaluation: EvaluationSettings, flags: str) -> EvaluationSettings:
@@ -166,13 +216,21 @@ def _cohort_names(study: Study) -> tuple[str, ...]:
 
 
 def _count_fits(
-    folds: Sequence[Fold], settings: TrialSettings, evaluation: EvaluationSettings, has_design: bool
+    folds: Sequence[Fold],
+    settings: TrialSettings,
+    evaluation: EvaluationSettings,
+    has_design: bool,
+    copies: int,
 ) -> int:
-    """How often ocl is fitted for the search, the scores and the controls, without the two tests."""
+    """How often ocl is fitted for the search, the scores and the controls, without the two tests.
+
+    Each region makes a copy of all that.
+    """
     grid = grid_for("ocl", settings, evaluation)
     inner = {one.training for fold in folds for one in participant_splits(fold, evaluation.inner_folds)}
     versions = 1 + len(set(evaluation.controls) - {"design"}) + has_design
     fits = len(inner) * len(grid) * (len(points(grid)) > 1) + len(folds) * versions
+    fits *= copies
     if fits > _MANY_FITS:
         unused = {
             "--search-limit": len(grid) > 1 and not evaluation.search_limit,

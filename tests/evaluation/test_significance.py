@@ -25,15 +25,17 @@ def test_the_tested_score_is_the_balanced_accuracy_however_names_are_exchanged(r
     labels, predicted, runs = map(np.array, zip(*rows, strict=True))
     one = scorable(labels, runs)
     for person in (one, replace(one, known=unknown_labels(len(rows)))):
-        score, _, _, smallest, p = exchange_test([(person, predicted)], 0)
+        ranked = exchange_test([(person, predicted)], 0)
+        score, smallest, p = ranked.score, ranked.smallest_p, ranked.p
         assert score == pytest.approx(balanced_accuracy(labels, predicted)) and smallest <= p <= 1
 
 
 def test_names_are_exchanged_by_participant_and_with_calibration_by_run():
     one = scorable(list("ab") * 4, np.repeat([0, 1], 4))
     calibrated = replace(one, known=unknown_labels(8))
-    assert exchange_test([(one, one.truth)] * 3, 0)[3:] == pytest.approx((1 / 8, 1 / 8), abs=0.01)
-    assert exchange_test([(calibrated, one.truth)] * 3, 0)[3:] == pytest.approx((1 / 64, 1 / 64), abs=0.005)
+    plain, by_run = (exchange_test([(person, one.truth)] * 3, 0) for person in (one, calibrated))
+    assert (plain.smallest_p, plain.p) == pytest.approx((1 / 8, 1 / 8), abs=0.01)
+    assert (by_run.smallest_p, by_run.p) == pytest.approx((1 / 64, 1 / 64), abs=0.005)
 
 
 def test_classes_that_are_named_by_luck_pass_no_more_often_than_they_should():
@@ -49,7 +51,7 @@ def test_classes_that_are_named_by_luck_pass_no_more_often_than_they_should():
                 found.append(
                     (people[name], people[name].truth[:: int(np.sign(template @ differences[name]))])
                 )
-        passed += exchange_test(found, 0)[-1] < 0.05
+        passed += exchange_test(found, 0).p < 0.05
     assert passed <= 10
 
 

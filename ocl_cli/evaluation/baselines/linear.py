@@ -76,7 +76,10 @@ class Linear(Method):
         given = labelled_rows(participant, known) & np.isin(known, states)
         unknown, clamped = open_rows(participant, np.where(given, known, UNKNOWN)), known[:, None] == states
         fitted = participant.usable & participant.fitted_rows
-        samples, smoother = self._whitened(participant), _smoother(participant, self.settings.smoothing_width)
+        samples, smoother = (
+            self._whitened(participant),
+            time_smoother(participant, self.settings.smoothing_width),
+        )
         scores, weight = np.zeros(clamped.shape), _CALIBRATED_OWN_WEIGHT if given.any() else _OWN_WEIGHT
         if self._voxels is not None and participant.space == self.training[0].participant.space:
             pooled = features.on_voxels(participant, samples, self._voxels) @ self._weights
@@ -174,7 +177,7 @@ def _calibration_scores(
     return scores
 
 
-def _smoother(participant: Participant, width: float) -> csr_array:
+def time_smoother(participant: Participant, width: float) -> csr_array:
     """(T, T) Gaussian weights within runs. Rows have unit length, so that a run's ends are no noisier."""
     count = len(participant)
     times = np.arange(count) * 10 * width if participant.times is None else participant.times

@@ -37,6 +37,8 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
     model: dict[str, Any] = field(default_factory=dict)
     """Classes, class geometry and training history, where the method has them."""
+    arrays: dict[str, Array] = field(default_factory=dict)
+    """What belongs to no held-out participant, such as the cross-fitted evidence that weighs regions."""
 
 
 def save_outcome(outcome: Outcome, path: Path) -> None:
@@ -50,7 +52,9 @@ def save_outcome(outcome: Outcome, path: Path) -> None:
             **prediction.details,
         }.items()
     }
-    arrays["header"] = np.array(to_json(vars(outcome) | {"predictions": list(outcome.predictions)}))
+    arrays |= {f"fold.{name}": array for name, array in outcome.arrays.items()}
+    names = {"predictions": list(outcome.predictions), "arrays": list(outcome.arrays)}
+    arrays["header"] = np.array(to_json(vars(outcome) | names))
     with atomic_path(path) as temporary:
         np.savez(temporary, digest=_digest(path, arrays), **arrays)
 
@@ -68,6 +72,7 @@ def load_outcome(path: Path) -> Outcome | None:
     for index, name in enumerate(header.pop("predictions")):
         own = {key.split(".")[1]: array for key, array in arrays.items() if key.startswith(f"{index}.")}
         predictions[name] = Prediction(own.pop("truth"), own.pop("predicted"), own)
+    header["arrays"] = {name: arrays[f"fold.{name}"] for name in header.get("arrays", ())}
     return Outcome(predictions, **header)
 
 

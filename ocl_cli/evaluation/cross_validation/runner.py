@@ -56,22 +56,22 @@ class Runner:
         self.cohorts: dict[str, Cohort] = {"none": real, "noise": noise, "permuted": shuffled}
         if all(one.design for one in real.values()):
             self.cohorts["design"] = real  # Its labels and shapes. Workers draw the samples.
-        self._executor, self._progress = executor, progress
-        self._worker = _Worker(scratch / f"{uuid.uuid4().hex}.pickle", device)
-        self._kept = kept
-        with atomic_path(self._worker.data) as temporary, temporary.open("wb") as stream:
+        self.executor, self.device, self.kept, self.progress = executor, device, kept, progress
+        self.source = Source(scratch / f"{uuid.uuid4().hex}.pickle")
+        self._worker = _Worker(self.source, device)
+        with atomic_path(self.source.path) as temporary, temporary.open("wb") as stream:
             pickle.dump(self.cohorts, stream)
 
     def run(self, tasks: Sequence[FoldTask], description: str) -> list[Outcome]:
         """The tasks' outcomes, in their order. Sites are fitted first, each as a job of its own."""
-        paths = [self._path(task, ".npz") for task in tasks]
+        paths = [self.path(task) for task in tasks]
         outcomes = {path: load_outcome(path) for path in set(paths)}
         done = {path for path, outcome in outcomes.items() if outcome and not outcome.failure}
         pending = {path: task for path, task in zip(paths, tasks, strict=True) if path not in done}
         if done:
             logger.info("%s: %d of %d are kept from before.", description, len(done), len(outcomes))
         sites = {
-            path: {self._path(site, ".model"): site for site in task.by_site(self.cohorts[task.control])}
+            path: {self.path(site, ".model"): site for site in task.by_site(self.cohorts[task.control])}
             for path, task in pending.items()
         }
         models = {folder: site for parts in sites.values() for folder, site in parts.items()}
@@ -80,40 +80,52 @@ class Runner:
         for path, task in pending.items():  # One job takes all folds of a surrogate, and draws it once.
             jobs.setdefault(task.draw or path, []).append((path, task, sites[path]))
         self.compute([partial(self._worker.run, job) for job in jobs.values()], description)
-        outcomes |= {path: load_outcome(path) for path in pending}
-        return [_checked(outcomes[path], path) for path in paths]
+        outcomes |= {path: kept_outcome(path) for path in pending}
+        return [outcomes[path] or kept_outcome(path) for path in paths]
 
     def compute(self, jobs: Sequence[Callable[[], T]], description: str) -> list[T]:
         """Run any jobs, and return their results in no particular order."""
         results: list[T] = []
         if jobs:
-            self._progress(description, 0, len(jobs))
-            for result in self._executor.run(jobs):
+            self.progress(description, 0, len(jobs))
+            for result in self.executor.run(jobs):
                 results.append(result)
-                self._progress(description, len(results), len(jobs))
+                self.progress(description, len(results), len(jobs))
         return results
 
     def close(self) -> None:
         """Let go of the data that jobs in this process have read."""
         _read_cohorts.cache_clear()
         _surrogates.cache_clear()
+        self.source.path.unlink(missing_ok=True)
 
-    def _path(self, task: FoldTask, extension: str) -> Path:
+    def path(self, task: FoldTask, extension: str = ".npz") -> Path:
         """Named by everything that the outcome depends on, so that a stale one is never found."""
         cohort = self.cohorts[task.control]
         inputs = [cohort[name].fingerprint for name in (*task.fold.training, *task.fold.test)]
         unnamed = replace(task, fold=replace(task.fold, name=""))
-        content = to_json(
-            [__version__, self._worker.device, asdict(unnamed), inputs, _start(task.settings.init)]
-        )
-        return self._kept / f"{task.method}_{hashlib.sha256(content.encode()).hexdigest()[:24]}{extension}"
+        content = to_json([__version__, self.device, asdict(unnamed), inputs, _start(task.settings.init)])
+        return self.kept / f"{task.method}_{hashlib.sha256(content.encode()).hexdigest()[:24]}{extension}"
+
+
+@dataclass(frozen=True)
+class Source:
+    """The scratch file from which jobs read the data."""
+
+    path: Path
+
+    def cohort(self, control: str, draw: int = 0, seed: int = 0) -> Cohort:
+        """The real data or a control's. `draw` and `seed` pick a surrogate of the design."""
+        if control == "design":
+            return _surrogates(self.path, seed_for(seed, str(draw)))
+        return _read_cohorts(self.path)[control]
 
 
 @dataclass(frozen=True)
 class _Worker:
     """The jobs. They carry only names and paths, and write their own results."""
 
-    data: Path
+    source: Source
     device: str
 
     def fit_site(self, folder: Path, task: FoldTask) -> None:
@@ -126,9 +138,7 @@ class _Worker:
             self._run(*pending)
 
     def _cohort(self, task: FoldTask) -> Cohort:
-        if task.control == "design":
-            return _surrogates(self.data, seed_for(task.settings.random_seed, str(task.draw)))
-        return _read_cohorts(self.data)[task.control]
+        return self.source.cohort(task.control, task.draw, task.settings.random_seed)
 
     def _run(self, path: Path, task: FoldTask, sites: Mapping[Path, FoldTask]) -> None:
         cohort, start = self._cohort(task), time.perf_counter()
@@ -189,8 +199,9 @@ def _start(init: str) -> list[tuple[str, int, int]]:
     return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
 
-def _checked(outcome: Outcome | None, path: Path) -> Outcome:
-    if outcome is None:
+def kept_outcome(path: Path) -> Outcome:
+    """What a finished job wrote."""
+    if (outcome := load_outcome(path)) is None:
         raise OclError(
             f"A job finished, but {path} is not there.\nPut OUT_DIR on a file system that all nodes share."
         )

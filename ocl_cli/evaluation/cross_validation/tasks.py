@@ -14,9 +14,9 @@ from ocl_cli.evaluation.cross_validation.outcomes import Outcome, Prediction
 from ocl_cli.evaluation.cross_validation.variations import Variation
 from ocl_cli.evaluation.methods import Changes, Merged, Method, Ocl, Pooled
 from ocl_cli.evaluation.statistics import ranks
-from ocl_cli.method import Model, merge
+from ocl_cli.method import Decoding, Model, merge, piecewise
 from ocl_cli.method.planning import has_linear_map
-from ocl_cli.participant import Labelled, unknown_labels
+from ocl_cli.participant import Array, Labelled, unknown_labels
 from ocl_cli.settings.evaluation import TrialSettings
 
 METHODS: dict[str, type[Method]] = {"ocl": Ocl, "pooled": Pooled, "merged": Merged, **BASELINES}
@@ -37,6 +37,8 @@ class FoldTask:
     """Whether to keep what the report shows of ocl besides scores."""
     draw: int = 0
     """Which of the `design` control's surrogates it is run on."""
+    combinable: bool = False
+    """Whether to keep ocl's evidence, so that the region `all` can add it to that of other regions."""
 
     @property
     def is_film(self) -> bool:
@@ -86,7 +88,7 @@ def run_task(task: FoldTask, cohort: Cohort, device: str, sites: Sequence[Model]
     method = METHODS[task.method](training, task.settings, any(one.known is not None for one in test), device)
     if isinstance(method, Merged) and sites:
         method.model = merge(sites)
-    if isinstance(method, Ocl) and task.detailed:
+    if isinstance(method, Ocl) and (task.detailed or task.combinable):
         model = method.model
         described: dict[str, Any] = {
             "classes": model.classes,
@@ -94,7 +96,8 @@ def run_task(task: FoldTask, cohort: Cohort, device: str, sites: Sequence[Model]
             "history": model.history,
         }
         described["pretrained"] = model.encoder.pretrained
-        return Outcome({one.name: _detailed(model, one) for one in test}, model=described)
+        found = {one.name: _with_details(model, one, task) for one in test}
+        return Outcome(found, model=described, arrays=_for_weighing(model, test) if task.combinable else {})
     predictions = {}
     for one in test:
         known = one.fitted_labels if method.sees_labels else one.known
@@ -105,11 +108,27 @@ def run_task(task: FoldTask, cohort: Cohort, device: str, sites: Sequence[Model]
     return Outcome(predictions)
 
 
-def _detailed(model: Model, one: Scorable) -> Prediction:
+def _with_details(model: Model, one: Scorable, task: FoldTask) -> Prediction:
     decoding = model.decode(one.participant, one.known)
+    details = {"ranks": ranks(one.truth, np.array(model.classes), decoding.probabilities[one.scored])}
+    if task.detailed:
+        details |= _for_report(model, one, decoding)
+    if task.combinable:
+        details["log_odds"] = piecewise.log_odds(model, decoding.embedding)[one.scored]
+    return Prediction(one.truth, decoding.predicted[None, one.scored].astype(str), details)
+
+
+def _for_weighing(model: Model, test: Sequence[Scorable]) -> dict[str, Array]:
+    arrays = {"classes": np.array(model.classes, str)}
+    for calibrated in sorted({one.known is not None for one in test}):
+        mode = "calibrated" if calibrated else "plain"
+        arrays[mode], arrays[f"{mode}_classes"] = piecewise.cross_fitted(model, calibrated)
+    return arrays
+
+
+def _for_report(model: Model, one: Scorable, decoding: Decoding) -> dict[str, Array]:
     details = {
         "confidence": decoding.confidence[one.scored],
-        "ranks": ranks(one.truth, np.array(model.classes), decoding.probabilities[one.scored]),
         "probabilities": decoding.probabilities,
         "embedding": model.features(decoding.embedding)[one.scored],
         "evidence": np.array(decoding.evidence, str),
@@ -122,7 +141,7 @@ def _detailed(model: Model, one: Scorable) -> Prediction:
         details["anchor"] = model.features(decoding.anchor)[one.scored]
     if (attention := model.attention_by_lag(one.participant, decoding)) is not None:
         details["attention"] = np.array(attention)
-    return Prediction(one.truth, decoding.predicted[None, one.scored].astype(str), details)
+    return details
 
 
 def _match_film(

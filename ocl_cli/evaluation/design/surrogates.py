@@ -6,7 +6,7 @@ regression is done run by run: coefficients that runs shared would put one draw 
 and with many voxels a decoder finds that.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
@@ -40,6 +40,11 @@ class RunModel:
     weights: Array | None
     """(E, T) turn volumes into one sample for each event."""
 
+    def in_columns(self, columns: Array) -> "RunModel":
+        """The model of only these voxels, with their own noise."""
+        volumes = np.asarray(self.volumes).take(columns, axis=1)
+        return replace(self, volumes=volumes, autocovariance=_autocovariance(volumes, self.design))
+
     def draw(self, generator: np.random.Generator) -> Array:
         """The samples of one surrogate, from the volumes L (P + c (I - P) S (I - P)) L^-1 Y, cleaned again.
 
@@ -69,11 +74,15 @@ def model_run(run: Run, cleaner: Cleaner, volumes: Matrix, weights: Array | None
     transients = [np.exp(-seconds / constant) for constant in TRANSIENT_SECONDS]
     regressors = np.column_stack([cleaner.nuisance, *_responses(run, hrf), *transients, *_motion(run)])
     design = make_cleaner(regressors, cleaner.usable, run.timing.step, None)
-    autocovariance = np.ones(len(seconds))
-    if design.usable.any():
-        autocovariance = np.fft.irfft(noise_spectrum(design.clean(np.array(volumes)), design))[: len(seconds)]
-        autocovariance[0] += _WHITE_FLOOR
-    return RunModel(volumes, cleaner, design, autocovariance, run.stored, weights)
+    return RunModel(volumes, cleaner, design, _autocovariance(volumes, design), run.stored, weights)
+
+
+def _autocovariance(volumes: Matrix, design: Cleaner) -> Array:
+    if not design.usable.any():
+        return np.ones(volumes.shape[0])
+    autocovariance = np.fft.irfft(noise_spectrum(design.clean(np.array(volumes)), design))[: volumes.shape[0]]
+    autocovariance[0] += _WHITE_FLOOR
+    return autocovariance
 
 
 def _responses(run: Run, hrf: str) -> list[Array]:

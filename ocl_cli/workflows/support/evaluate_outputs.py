@@ -2,7 +2,10 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
+
+import pandas as pd
 
 from ocl_cli.atomic import write_text
 from ocl_cli.bids import Recording, Study
@@ -39,6 +42,12 @@ _TABLES = {
     "rdms": "Crossnobis distances between classes, per voxel and cross-validated over n_runs runs: on the "
     "samples as they are, and with each voxel standardised. In cross-decoding, of the fitted runs.",
     "unavailable": "Methods and studies that could not run, and why.",
+    "regions": "Each region's mean over participants. p is corrected for the number of regions: the larger "
+    "of p_group, against exchanged class names, and p_design, against surrogates. weight is that of the "
+    "region's evidence in all, and for all that of the model of all voxels at once.",
+    "pairs": "Paired, two-sided tests of ocl's balanced accuracy in region minus that in other. p is "
+    "corrected for all pairs of regions; the interval is not.",
+    "peaks": "The best spheres that hold no better one's centre, in mm and by flat index, with corrected p.",
     "onsets": "A diagnostic decoder's score at other onset shifts. It never changes a reported score.",
 }
 
@@ -52,24 +61,46 @@ def write_outputs(
     settings: Mapping[str, Any],
 ) -> None:
     """The tables come first, so that no failure of a figure can cost the numbers."""
-    files = [file for recording in recordings.values() for file in recording.files]
-    sources = out.uris(file.sources[0] for file in files)
     remove_outputs(out)
-    for name, table in results.tables.items():
-        if name == "scores" or not table.empty:
-            sidecar = {"Command": "evaluate", "Sources": sources, "Settings": settings}
-            write_table(out.group_file(name), table, {"Description": _TABLES[name], **sidecar})
+    write_tables(out, results.tables, group_sidecar(out, recordings, settings))
     maps = _write_maps(out, results, recordings, settings) if experiment.evaluation.maps else {}
-    read = {path.name for file in files for path in file.sources}
-    methods = describe_methods(experiment, results, study.inputs, read)
+    methods = describe_methods(experiment, results, study.inputs, files_read(recordings))
     out.write_text(out.log_file("CITATION", ".md"), methods.markdown)
+    save = partial(save_figure, out)
+    out.write_text(out.report, render_report(title_of(study), results, experiment, methods, maps, save))
+
+
+def group_sidecar(
+    out: Derivatives, recordings: Mapping[str, Recording], settings: Mapping[str, Any]
+) -> dict[str, Any]:
+    """What every file about the group says of its origin."""
+    sources = out.uris(file.sources[0] for recording in recordings.values() for file in recording.files)
+    return {"Command": "evaluate", "Sources": sources, "Settings": settings}
+
+
+def write_tables(out: Derivatives, tables: Mapping[str, pd.DataFrame], sidecar: Mapping[str, Any]) -> None:
+    """Write the scores, and the other tables unless they are empty."""
+    for name, table in tables.items():
+        if name == "scores" or not table.empty:
+            write_table(out.group_file(name), table, {"Description": _TABLES[name], **sidecar})
+
+
+def files_read(recordings: Mapping[str, Recording]) -> set[str]:
+    """Their names."""
+    return {
+        path.name for recording in recordings.values() for file in recording.files for path in file.sources
+    }
+
+
+def title_of(study: Study) -> str:
+    """The data set and the task."""
     title = f"{data_set_name(study.raw) or study.raw.resolve().name}, task {', '.join(study.tasks)}"
-    title += f", frozen for {study.inputs.test_flags}" * bool(study.inputs.test_flags)
+    return title + f", frozen for {study.inputs.test_flags}" * bool(study.inputs.test_flags)
 
-    def save(name: str, svg: str) -> None:
-        write_text(out.group_file("figures", "") / f"{name}.svg", svg)
 
-    out.write_text(out.report, render_report(title, results, experiment, methods, maps, save))
+def save_figure(out: Derivatives, name: str, svg: str) -> None:
+    """Keep one of the report's figures as a file."""
+    write_text(out.group_file("figures", "") / f"{name}.svg", svg)
 
 
 def remove_outputs(out: Derivatives) -> None:
@@ -77,7 +108,16 @@ def remove_outputs(out: Derivatives) -> None:
     from_classify = read_record(sidecar_of(out.scores)).get("Command") == "classify"
     shutil.rmtree(out.group_file("figures", ""), ignore_errors=True)
     tables = [out.group_file(name) for name in _TABLES if name != "scores" or not from_classify]
-    for path in (*tables, *out.root.glob(f"sub-*/**/*_desc-{out.desc}_statmap.*")):
+    group = out.group_file("", "x")
+    maps = [
+        *out.root.glob(f"sub-*/**/*_desc-{out.desc}_statmap.*"),
+        *(
+            path
+            for key in ("hemi", "stat")
+            for path in group.parent.glob(f"{group.name[:-1]}{key}-*_statmap.*")
+        ),
+    ]
+    for path in (*tables, *maps):
         out.remove(path)
     out.report.unlink(missing_ok=True)
 

@@ -51,7 +51,7 @@ def results_of(
     result.region, result.recording = ALL, recording.in_region(ALL)
     result.model_hash = digest(model.digest, model.provenance["regions"], model.provenance["region_weights"])
     if model.classes:
-        weights = models.weights(list(evidence), whole.calibrated)
+        weights = models.weights(list(evidence), recording.known is not None)
         _combine(result, weights, [*evidence.values(), piecewise.log_odds(model, whole.decoding.embedding)])
     yield result
 

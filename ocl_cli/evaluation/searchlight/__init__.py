@@ -1,0 +1,1 @@
+"""The evaluation of a sphere around every voxel."""
