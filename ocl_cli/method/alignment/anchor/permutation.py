@@ -17,7 +17,7 @@ from ocl_cli.method.constants import Constants
 def contrasts(table: Tensor) -> Tensor:
     """table[a, a] + table[b, b] - table[a, b] - table[b, a] for every pair, in tables (..., k, k)."""
     diagonal = table.diagonal(dim1=-2, dim2=-1)
-    return diagonal[..., :, None] + diagonal[..., None, :] - table - table.mT
+    return (diagonal[..., :, None] + diagonal[..., None, :]).sub_(table).sub_(table.mT)
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,21 @@ class Permutations:
         """(B, k) the cluster for each state, after swapping pairs for as long as that gains."""
         count, states = self.affinity.shape[:2]
         order = torch.arange(states, device=self.geometry.device).repeat(count, 1)
-        batch = torch.arange(count, device=order.device)
+        moving = torch.arange(count, device=order.device)
+        similarity, affinity = self.similarity.clone(), self.affinity.clone()
         for _ in range(2 * states):
-            gain, pair = self._reordered(order)._swap_gains().flatten(1).max(1)
-            if gain.max() < 1e-4:
+            gain, pair = Permutations(similarity, affinity, self.geometry)._swap_gains().flatten(1).max(1)
+            if not (gains := gain >= 1e-4).all():  # Those that have settled drop out of the batch.
+                moving, pair, similarity, affinity = (x[gains] for x in (moving, pair, similarity, affinity))
+            if not len(moving):
                 break
-            pair = pair * (gain >= 1e-4)
-            first, second = pair // states, pair % states
-            order[batch, first], order[batch, second] = order[batch, second], order[batch, first]
+            two, rows = (
+                torch.stack([pair // states, pair % states], 1),
+                torch.arange(len(pair), device=order.device),
+            )
+            order[moving[:, None], two] = order[moving[:, None], two.flip(1)]
+            for table in (similarity, similarity.mT, affinity):
+                table[rows[:, None], two] = table[rows[:, None], two.flip(1)]
         return order
 
     def posterior(self, most: int, random: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -77,8 +84,8 @@ class Permutations:
 
     def _swap_gains(self) -> Tensor:
         """(B, k, k) the change of the log-likelihood if two clusters exchange their names."""
-        linear = contrasts(self.similarity @ self.geometry + self.affinity)
-        return contrasts(self.similarity) * contrasts(self.geometry) / 2 - linear
+        linear = contrasts((self.similarity @ self.geometry).add_(self.affinity))
+        return contrasts(self.similarity).mul_(contrasts(self.geometry) / 2).sub_(linear)
 
 
 @dataclass(frozen=True)
