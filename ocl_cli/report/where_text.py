@@ -83,18 +83,16 @@ def _regions(results: RegionResults) -> list[str]:
         *_too_small(results.combined.our_tests["group"].smallest_p),
     ]
     if len(rivals := pairs[pairs.region == best.region]):
-        beaten = int((rivals.p < LEVEL).sum())
+        beaten = rivals.other[rivals.p < LEVEL]
+        whom = (
+            joined(list(beaten)) if len(beaten) <= 3 else f"{len(beaten)} of the next {len(rivals)} regions"
+        )
         sentences.append(
-            f"By corrected paired tests, {best.region} is ahead of "
-            + (
-                f"{beaten} of the next {len(rivals)} regions. "
-                if len(rivals) > 1
-                else "no other region. "
-                if not beaten
-                else f"{rivals.other.iloc[0]}. "
-            )
+            f"By corrected paired tests, {best.region} is ahead of {whom or 'no other region'}. "
             + _NOT_A_DIFFERENCE.format("region")
         )
+    if results.above_chance and not passed:
+        sentences[0] += " It does so in all of them combined."
     if results.above_chance:
         first = results.each[results.found[0]]
         sentences += basis(first.evidence, first.ours)

@@ -119,7 +119,7 @@ def test_a_method_that_reads_row_numbers_is_flagged(simulated, tmp_path, monkeyp
 
 
 def test_a_score_that_the_design_explains_raises_an_alarm_with_its_cause(tmp_path):
-    study = Confounded("moving-head", 2, participants=5).write(tmp_path / "study")
+    study = Confounded("moving-head", 2, participants=8).write(tmp_path / "study")
     words = command(study, tmp_path / "out", samples="events", controls="design")
     assert "told from head motion alone" in succeed(*words, "--dry-run")["design"][0]
     summary = succeed(*words)

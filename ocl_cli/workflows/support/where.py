@@ -33,7 +33,7 @@ class Where:
     is_mni: bool = False
     meshes: Mapping[str, Mesh] = field(default_factory=dict)
     outline: dict[str, Any] = field(default_factory=dict)
-    """For a dry run: the number of `regions`, or of `spheres` with their size."""
+    """For a dry run: the number of `regions`, or the `most_spheres` with their size."""
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -101,7 +101,7 @@ def plan_where(
         return where
     _check_searchlight(first.grid, is_common, method, evaluation)
     sizes = where.spheres([one.voxels for one in masks.values()], radius).sizes
-    where.outline.update(spheres=len(sizes), voxels_per_sphere=round(float(sizes.mean()), 1))
+    where.outline.update(most_spheres=len(sizes), voxels_per_sphere=round(float(sizes.mean()), 1))
     if sizes.max() == 1:
         where.warnings.append(
             f"--searchlight {radius:g} is a radius in mm, and gives spheres of a single voxel."
