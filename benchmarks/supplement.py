@@ -1,113 +1,66 @@
-"""The experiments of the paper's supplement, at a small size.
+"""The experiments of the paper's supplement, on real data, with `--preset repaired`.
 
-    python -m benchmarks.supplement --preset paper --jobs 12
-    python -m benchmarks.supplement --preset anchored --studies fingers haxby
+    python -m benchmarks.supplement WORK_DIR [scores] [steps] [variants] [noise] [separation] [literal]
 
-Prints class separation before and after pretraining, the seven ablation variants, and accuracy under added
-noise. Each accuracy is followed, in brackets, by that of the same fit on pure noise with the same labels.
+Without a section it prints them all. Each accuracy is followed, in brackets, by that of the same fits on pure
+noise with the same labels. Fits are remembered in WORK_DIR, so empty it after changing the code.
 """
 
 import argparse
 import logging
-import os
-import tempfile
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.parallel import Parallel, delayed
+from joblib import Memory
+from sklearn.model_selection import KFold
 
+from benchmarks.studies import first_runs, held_out, study
 from ocl_cli.method import fit
-from ocl_cli.method.encoder import build_encoder
+from ocl_cli.method.encoder import load_encoder, save_encoder
 from ocl_cli.participant import Labelled
-from ocl_cli.pretraining.plan import Plan
-from ocl_cli.pretraining.separation import separation
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.network import NetworkSettings
 from ocl_cli.settings.pretraining import PretrainingSettings
 from ocl_cli.settings.running import RunSettings
 from ocl_cli.workflows.pretrain import pretrain
 
+SETS = ("haxby", "cerebellum", "episodes", "fingers")
+"""In fingers, run 1 of the held-out participants is labelled."""
 VARIANTS = ("no-qr", "no-hash", "no-positions", "lstm")
 DECIBELS = (10, 5, 0)
+SEEDS = range(3)
 FOLDS = 3
-PAPER_PRETRAINING = {"preset": "paper", "iterations": 1500, "learning_rate": 3e-3}
-PAPER_ITERATIONS = 100
+REPAIRED = {"preset": "repaired"}
+ALIGNER_ALONE = REPAIRED | {"encoder": "none"}
+WIDTH = {"dimensions": 32}
+"""Holds the classes of all four sets, so that each variant is pretrained once."""
+SHIPPED_SCHEDULE = {"iterations": 3000, "learning_rate": 0.01}
+SHIPPED_DATA = PretrainingSettings(batch_size=4, time_points=192, validation_interval=500)
 
-Studies = dict[tuple[str, bool], list[Labelled]]
-"""By name, and by whether the volumes were replaced by noise."""
-
-
-def load_studies(data: Path, scratch: Path) -> Studies:
-    """Two simulated block studies in a common space, and fingers and haxby where `data` holds them."""
-    from ocl_cli.bids import open_study
-    from ocl_cli.settings.inputs import InputSettings
-    from ocl_cli.settings.simulation import SimulationSettings
-    from ocl_cli.synthetic.study import simulate_study
-
-    opened = {}
-    for order in ("own", "shared"):
-        simulation = SimulationSettings(anatomy="common", shared_anatomy=0.8, order=order)
-        simulate_study(scratch / order, simulation)
-        opened[f"simulated, {order} order"] = open_study(scratch / order, InputSettings())
-    if data.is_dir():
-        opened["fingers"] = open_study(data / "fingers", InputSettings())
-        opened["haxby"] = open_study(data / "haxby", InputSettings(onset_shift=-5, confounds=("none",)))
-    return {
-        (name, noise): [study.load(one, noise_seed=0 if noise else None).labelled for one in study.names]
-        for name, study in opened.items()
-        for noise in (False, True)
-    }
+Rows = dict[str, dict[str, Any]]
+"""Settings by the title of their row; `decibels` among them adds noise."""
 
 
-def pretrain_published(scratch: Path, jobs: int) -> pd.DataFrame:
-    """Pretrain each variant into a folder of its name, and return what the full one's runs measured."""
-    runs: dict[str, dict[str, Any]] = {variant: {"variant": variant} for variant in ("full", *VARIANTS)}
-    runs |= {"target-rate 0.02": {"target_rate": 0.02}, "q-gain 1": {"target_rate": 0.02, "q_gain": 1}}
-    running = RunSettings(device="cpu")
-    summaries = Parallel(jobs)(
-        delayed(pretrain)(
-            scratch / name, NetworkSettings(**PAPER_PRETRAINING, **more), PretrainingSettings(), running
-        )
-        for name, more in runs.items()
-    )
-    tables = {name: pd.DataFrame(one["separation"]) for name, one in zip(runs, summaries, strict=True)}
-    return pd.concat(
-        {name: table.set_index("stage") for name, table in tables.items() if name not in VARIANTS}
-    )
+def cross_validate(name: str, settings: dict[str, Any], seed: int, folds: int | None) -> pd.DataFrame:
+    """One row for each participant, who is held out once; without `folds`, alone."""
+    people, rows = study(name), []
+    if (decibels := settings.get("decibels")) is not None:
+        people = [with_noise(one, decibels, (seed, index)) for index, one in enumerate(people)]
+    chosen = MethodSettings.from_dict(settings | {"random_seed": seed})
+    for training, test in KFold(folds or len(people), shuffle=True, random_state=seed).split(people):
+        start, model = time.perf_counter(), fit([people[index] for index in training], chosen)
+        losses = [step["validation_loss"] for step in model.history] or [np.nan]
+        for one in (people[index] for index in test):
+            outcome = held_out(model, one, first_runs(one) if name.startswith("fingers") else None)
+            rows.append([outcome.accuracy, losses[0], min(losses), time.perf_counter() - start])
+    return pd.DataFrame(rows, columns=["accuracy", "first loss", "best loss", "seconds"])
 
 
-def shipped_separation() -> pd.DataFrame:
-    """The realistic generator's rows, before and after OCL_zero."""
-    plan = Plan(NetworkSettings(), PretrainingSettings(validation_batches=24))
-    encoders = {"input": None, "after": build_encoder(plan.network, "cpu")}
-    return pd.DataFrame({name: separation(one, plan, "cpu") for name, one in encoders.items()}).T
-
-
-def ablations(preset: Any, scratch: Path) -> dict[str, MethodSettings]:
-    """The seven variants. Without pretrained weights of their own, the last four start at random."""
-    if preset == "paper":
-        full = MethodSettings(preset=preset, init=str(scratch / "full"), iterations=PAPER_ITERATIONS)
-        starts = {variant: str(scratch / variant) for variant in VARIANTS}
-    else:
-        full, starts = MethodSettings(), dict.fromkeys(VARIANTS, "random")
-    named = {"OCL_zero": replace(full, iterations=0), "OCL": full, "OCL_pure": replace(full, init="random")}
-    return named | {variant: replace(full, variant=variant, init=starts[variant]) for variant in VARIANTS}
-
-
-def accuracy(study: list[Labelled], settings: MethodSettings, decibels: float | None, fold: int) -> float:
-    """The share of one held-out participant's labelled samples that are classified rightly."""
-    logging.disable(logging.WARNING)
-    if decibels is not None:
-        study = [with_noise(one, decibels, seed) for seed, one in enumerate(study)]
-    held = study[fold]
-    predicted = fit(study[:fold] + study[fold + 1 :], settings).decode(held.participant).predicted
-    return float((predicted == held.labels)[held.has_class].mean())
-
-
-def with_noise(one: Labelled, decibels: float, seed: int) -> Labelled:
+def with_noise(one: Labelled, decibels: float, seed: tuple[int, int]) -> Labelled:
     """White noise, this far below each voxel's own variance."""
     samples = np.asarray(one.participant.samples)
     noise = np.random.default_rng(seed).standard_normal(samples.shape, dtype=np.float32)
@@ -115,38 +68,147 @@ def with_noise(one: Labelled, decibels: float, seed: int) -> Labelled:
     return replace(one, participant=replace(one.participant, samples=noisy))
 
 
-def accuracies(studies: Studies, variants: dict[str, MethodSettings], jobs: int) -> pd.DataFrame:
-    """One row for each variant and noise level, one column for each study."""
-    rows: dict[str, tuple[MethodSettings, float | None]] = {
-        name: (one, None) for name, one in variants.items()
-    }
-    rows |= {f"OCL, {level} dB": (variants["OCL"], level) for level in DECIBELS}
-    cases = [(row, *study, fold) for row in rows for study in studies for fold in range(FOLDS)]
-    table = pd.DataFrame(cases, columns=["row", "study", "noise", "fold"])
-    table["accuracy"] = Parallel(jobs)(
-        delayed(accuracy)(studies[name, noise], *rows[row], fold) for row, name, noise, fold in cases
-    )
-    means = table.pivot_table("accuracy", "row", ["noise", "study"], sort=False).map("{:.2f}".format)
-    return means[False] + " (" + means[True] + ")"
+class Supplement:
+    """Each public method is a section."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._cross_validate = Memory(folder, verbose=0).cache(cross_validate)
+
+    def scores(self) -> pd.DataFrame:
+        """Leaving one participant out, with seed 0."""
+        rows = {"aligner alone": ALIGNER_ALONE, "repaired": REPAIRED}
+        seconds = [f"{self._cross_validate(name, REPAIRED, 0, None).seconds.mean():.1f}" for name in SETS]
+        timing = pd.DataFrame([seconds], index=["seconds for a fold"], columns=SETS)
+        return pd.concat([self._table(rows, seeds=range(1), folds=None), timing])
+
+    def steps(self) -> pd.DataFrame:
+        """From the literal method to the repaired one, each row keeping the repairs above it."""
+        repairs: Rows = {
+            "paper": {"preset": "paper", "init": "random", "iterations": 30, "patience": 5},
+            "+ aligner": {"aligner": "anchor"},
+            "+ target": {"target_rate": 1.0, "svm_on": "target"},
+            "+ rolled positions": {"positions": "rolled"},
+            "+ OCL_zero": {"init": "zero"},
+        }
+        rows, settings = {}, {}
+        for title, repair in repairs.items():
+            rows[title] = settings = settings | repair
+        return self._table(rows | {"aligner alone": ALIGNER_ALONE})
+
+    def variants(self) -> pd.DataFrame:
+        """The seven variants and two other starts, then the contrastive loss before and after training."""
+        full = REPAIRED | WIDTH
+        rows: Rows = {
+            "untrained": full | {"init": "random", "iterations": 0},
+            "OCL_pure": full | {"init": "random"},
+            "OCL_zero": full | {"iterations": 0},
+            "OCL": full,
+            "OCL, published generator": full | {"init": self._from_published_generator()},
+        }
+        for variant in VARIANTS:
+            own = full | {"variant": variant}
+            rows[variant] = own | {"init": self._pretrained(variant, own)}
+        losses = {
+            f"{title}, {column}": {
+                name: f"{self._seeds(name, rows[title], SEEDS, FOLDS)[column].mean():.2f}" for name in SETS
+            }
+            for title in ("OCL_pure", "OCL")
+            for column in ("first loss", "best loss")
+        }
+        return pd.concat([self._table(rows), pd.DataFrame(losses).T])
+
+    def noise(self) -> pd.DataFrame:
+        """White noise added to training and test alike."""
+        methods = {"OCL": REPAIRED | WIDTH, "aligner alone": ALIGNER_ALONE}
+        return self._table(
+            {
+                f"{title}, {level} dB": settings | {"decibels": level}
+                for title, settings in methods.items()
+                for level in DECIBELS
+            }
+        )
+
+    def separation(self) -> pd.DataFrame:
+        """Of fresh synthetic views, and of the embeddings of held-out participants."""
+        folders = {
+            "published generator": self._pretrained("paper", {"preset": "paper", "target_rate": 0.02}),
+            "simulated evidence": self._pretrained("full", REPAIRED | WIDTH),
+        }
+        tables = {
+            title: pd.read_csv(Path(folder) / "separation.tsv", sep="\t", index_col="stage").iloc[:, :2]
+            for title, folder in folders.items()
+        }
+        stages = {"before": {"init": "random", "iterations": 0}, "after": {}}
+        for name in SETS:
+            found = {stage: _correlations(name, REPAIRED | WIDTH | more) for stage, more in stages.items()}
+            tables[name] = pd.DataFrame(found, index=["correlation_within", "correlation_between"]).T
+        return pd.concat(tables).round(3)
+
+    def literal(self) -> pd.DataFrame:
+        """The literal preset at d = 256, on haxby, from a random start."""
+        wide = {"preset": "paper", "init": "random", "dimensions": 256, "heads": 16, "iterations": 60}
+        rows = {"3 layers": wide, "3 layers, target rate 1": wide | {"target_rate": 1.0}}
+        return self._table(rows, sets=SETS[:1])
+
+    def _table(
+        self, rows: Rows, sets: tuple[str, ...] = SETS, seeds: range = SEEDS, folds: int | None = FOLDS
+    ) -> pd.DataFrame:
+        def cell(name: str, settings: dict[str, Any]) -> str:
+            # Noise added to noise is noise, so those rows share one control.
+            control = {key: value for key, value in settings.items() if key != "decibels"}
+            real = self._seeds(name, settings, seeds, folds).accuracy.mean()
+            return (
+                f"{real:.3f} ({self._seeds(f'{name}, as noise', control, seeds, folds).accuracy.mean():.2f})"
+            )
+
+        return pd.DataFrame({name: {title: cell(name, one) for title, one in rows.items()} for name in sets})
+
+    def _seeds(self, name: str, settings: dict[str, Any], seeds: range, folds: int | None) -> pd.DataFrame:
+        return pd.concat([self._cross_validate(name, settings, seed, folds) for seed in seeds])
+
+    def _pretrained(self, name: str, settings: dict[str, Any]) -> str:
+        """The folder of a start that was made as the shipped ones were."""
+        if not (self._folder / name / "encoder.json").exists():
+            network = NetworkSettings(**settings, **SHIPPED_SCHEDULE)
+            pretrain(self._folder / name, network, SHIPPED_DATA, RunSettings(device="cpu"))
+        return str(self._folder / name)
+
+    def _from_published_generator(self) -> str:
+        """The repaired network's shape, pretrained on rotated Gaussian groups of voxels."""
+        shape = {"preset": "paper", "layers": 1, "window": 32, "positions": "rolled", "target_rate": 0.02}
+        encoder = load_encoder(Path(self._pretrained("rotations", shape | WIDTH)), "cpu")
+        encoder.architecture = replace(encoder.architecture, aligned=True)
+        save_encoder(encoder, folder := self._folder / "rotations, aligned", {"generator": "published"})
+        return str(folder)
 
 
-def report(studies: Studies, preset: str, scratch: Path, jobs: int) -> None:
-    """Run everything for one preset, and print its two tables."""
-    separated = pretrain_published(scratch, jobs) if preset == "paper" else shipped_separation()
-    print(separated.round(3).to_string(), end="\n\n", flush=True)
-    print(accuracies(studies, ablations(preset, scratch), jobs).to_string())
+def _correlations(name: str, settings: dict[str, Any]) -> np.ndarray:
+    """The mean correlation of two rows from different runs, within and between classes."""
+    people, found = study(name), []
+    for training, test in KFold(FOLDS, shuffle=True, random_state=0).split(people):
+        model = fit([people[index] for index in training], MethodSettings(**settings))
+        for one in (people[index] for index in test):
+            embedding = model.decode(one.participant).embedding[one.has_class, : settings["dimensions"]]
+            labels, runs = one.labels[one.has_class], one.participant.runs[one.has_class]
+            pairs, same, apart = np.corrcoef(embedding), labels == labels[:, None], runs != runs[:, None]
+            found.append([pairs[same & apart].mean(), pairs[~same & apart].mean()])
+    return np.mean(found, 0)
+
+
+def main() -> None:
+    sections = [name for name in vars(Supplement) if not name.startswith("_")]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path, metavar="WORK_DIR")
+    parser.add_argument("sections", nargs="*", metavar="SECTION")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(sections):
+        parser.error(f"no section {', '.join(unknown)}; choose from {', '.join(sections)}")
+    logging.disable(logging.WARNING)
+    for name in arguments.sections or sections:
+        section = getattr(Supplement(arguments.folder), name)
+        print(f"\n{name}: {section.__doc__}\n{section().to_string()}", flush=True)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--preset", choices=["anchored", "paper"], default="paper")
-    parser.add_argument("--data", type=Path, default=os.environ.get("OCL_TEST_DATA", "../shared/data"))
-    parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--studies", nargs="+", help="Only the studies of these names.")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        loaded = load_studies(arguments.data, Path(folder))
-        chosen = {
-            key: one for key, one in loaded.items() if not arguments.studies or key[0] in arguments.studies
-        }
-        report(chosen, arguments.preset, Path(folder), arguments.jobs)
+    main()

@@ -76,8 +76,8 @@ class OCL(BaseOCL):
     common_space : bool or str
         Whether column j is the same voxel in everybody. A string is the `Participant.space` of the BIDS
         reader, and with `voxels` makes a model that the commands can apply in that space.
-    preset : {"anchored", "paper"}
-        The default method, or the method as published.
+    preset : {"anchored", "paper", "repaired"}
+        The default method, the method as published, or that method with its repairs.
     init : str
         The encoder's start: "zero" (pretrained), "random", or a folder.
     iterations : int or None
@@ -466,7 +466,7 @@ def _check_runs(
     times = participant.times
     if times is not None and len(np.unique(times)) < len(times):
         cause = "times repeat, so there seem to be several runs"
-    elif settings.preset == "paper":
+    elif settings.chosen("aligner") == "none":
         return
     elif participant.space is None and participant.shared is None and not calibrated:
         cause = "without a common space or a shared stimulus, only geometry across runs can name the classes"

@@ -72,7 +72,7 @@ def run_tests(
     its evidence, and meets every surrogate, as the correction needs them all.
     """
     cohort, rows = runner.cohorts["none"], []
-    if has_linear_map(settings) and settings.init != "random":
+    if has_linear_map(settings) and not settings.published and settings.init != "random":
         settings = replace(settings, iterations=0)
     stages = progressive_folds(folds, cohort, evaluation.by_site)
     tested = [method for method in methods if not METHODS[method].sees_labels]

@@ -72,7 +72,7 @@ class Constants:
     """Sinkhorn passes before a candidate is scored."""
     least_chance: float = 0.02
     """Times the chance level, added to the right class's, so that a few gross errors do not decide."""
-    search_margin: float = 0.02
+    search_margin: float = 0.01
     """The search is tried only if own patterns with true labels beat adaptation by so much accuracy."""
 
     # Shared stimulus

@@ -27,7 +27,7 @@ _GPU_IS_FULL = ("CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
 def resolve_device(choice: str) -> str:
     """`cpu` or `cuda` for a device setting. A GPU is used only if it passes a check against the CPU."""
     if choice not in ("auto", "cpu", "cuda"):
-        raise UsageError(f"--device must be one of auto, cpu, cuda, not {choice!r}.")
+        raise UsageError(f"The device must be one of auto, cpu, cuda, not {choice!r}.")
     if choice == "cpu":
         return "cpu"
     with warnings.catch_warnings(record=True, action="always") as said:  # An old driver gives a warning.
@@ -38,7 +38,7 @@ def resolve_device(choice: str) -> str:
     if choice == "cuda":
         absent = "no GPU is visible" if torch.version.cuda else "this PyTorch was built without CUDA"
         raise UsageError(
-            f"--device cuda was asked for, but {f'the GPU cannot be used: {fault}' if fault else absent}.\n"
+            f"The device cuda was asked for, but {f'the GPU cannot be used: {fault}' if fault else absent}.\n"
             "Use --device cpu, or a CUDA build of PyTorch that suits the GPU and its driver "
             "(in Apptainer, add --nv)."
         )

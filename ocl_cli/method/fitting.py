@@ -22,7 +22,7 @@ from ocl_cli.method.encoder import (
 from ocl_cli.method.model import Model
 from ocl_cli.method.planning import check_training
 from ocl_cli.method.preprocessing.voxels import common_space, common_voxels, rank_voxels
-from ocl_cli.method.presets import PRESETS
+from ocl_cli.method.presets import parts
 from ocl_cli.method.recognition import fingerprints_of, guard_training
 from ocl_cli.method.states import States
 from ocl_cli.method.surrogate import Surrogate
@@ -98,7 +98,7 @@ def _fit(
 ) -> Model:
     check_training(training, settings)
     training = guard_training(training, settings.init)
-    states, preset = States.of(training), PRESETS[settings.preset]
+    states, kinds = States.of(training), parts(settings)
     if states.classes:
         training = [one for one in training if one.has_class.any()]
     participants = [one.participant for one in training]
@@ -106,14 +106,18 @@ def _fit(
     voxels = None if space is None else common_voxels(participants)
     if settings.keep_voxels is not None and states.classes:
         voxels = np.sort(rank_voxels(training)[: settings.keep_voxels])
-    start = build_encoder(settings, device)
-    aligner, aligned = preset.aligner.fit(
+    columns = min(len(one.voxels) for one in participants) if voxels is None else len(voxels)
+    samples = min(int(one.usable.sum()) for one in participants)
+    start = build_encoder(settings, device, (columns, samples, len(states)))
+    if not start.architecture.adapts:
+        constants = replace(constants, adapting_strengths=())  # So that the search has a fair rival.
+    aligner, aligned = kinds.aligner.fit(
         training, Setup(settings, constants, states, space, voxels, device), progress
     )
     seen = tuple(participant.name for participant in participants if states.classes)
     sites = tuple(sorted({participant.site for participant in participants if participant.site is not None}))
-    parts = aligner, start, preset.decoder()
-    model = Model(settings, constants, states, participants[0].kind, space, voxels, seen, sites, *parts)
+    fitted = aligner, start, kinds.decoder()
+    model = Model(settings, constants, states, participants[0].kind, space, voxels, seen, sites, *fitted)
     model = replace(model, fingerprints=fingerprints_of(training))
     if not states.classes:
         return model

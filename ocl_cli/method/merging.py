@@ -10,7 +10,6 @@ import torch
 
 from ocl_cli.errors import DataError
 from ocl_cli.method.alignment.base import Site
-from ocl_cli.method.constants import Constants
 from ocl_cli.method.encoder import average_encoders
 from ocl_cli.method.fitting import fit_decoder
 from ocl_cli.method.model import Model
@@ -22,7 +21,7 @@ from ocl_cli.progress import Progress, silent
 from ocl_cli.settings import remedies
 from ocl_cli.settings.base import flag
 
-MUST_AGREE = ("preset", "alpha", "proportions")
+MUST_AGREE = ("preset", "aligner", "svm_on", "alpha", "proportions")
 """The settings under which the sites' sums were taken."""
 
 
@@ -40,7 +39,7 @@ def merge(models: Sequence[Model], progress: Progress = silent) -> Model:
         voxels = reduce(np.intersect1d, [model.voxels for model in models if model.voxels is not None])
     space, voxels = (None, None) if voxels is None or not len(voxels) else (first.space, voxels)
     # Sums from an earlier release were whitened a little differently, but they still add up.
-    constants = max((model.constants for model in models), key=lambda one: one == Constants())
+    constants = max((model.constants for model in models), key=lambda one: one.adapts)
     setup = replace(first.setup, constants=constants, states=states, space=space, voxels=voxels)
     sites = [
         Site(one.aligner, one.setup, len(one.seen) / total, one.states.places(states, one.device))
@@ -77,7 +76,7 @@ def _check(models: Sequence[Model]) -> None:
     if len(kinds := sorted({KINDS[model.kind] for model in models})) > 1:
         raise DataError(f"The models were trained on {' and on '.join(kinds)}. {remedies.SITES_KIND}")
     for name in MUST_AGREE:
-        if len(values := sorted({str(getattr(model.settings, name)) for model in models})) > 1:
+        if len(values := sorted({str(model.settings.chosen(name)) for model in models})) > 1:
             raise DataError(
                 f"The models differ in {flag(name)} ({', '.join(values)}). Fit every site with the same."
             )

@@ -104,7 +104,7 @@ class Model:
 
     @property
     def has_class_columns(self) -> bool:
-        """Whether the embedding's first columns are the states' log-odds."""
+        """Whether the aligner's first columns are the states' log-odds."""
         return self.aligner.has_class_columns
 
     @property

@@ -8,7 +8,7 @@ from ocl_cli.method.encoder import check_start
 from ocl_cli.method.model import Model
 from ocl_cli.method.outline import KINDS, Outline
 from ocl_cli.method.preprocessing.voxels import check_selectable, common_space, common_voxels
-from ocl_cli.method.presets import PRESETS
+from ocl_cli.method.presets import parts
 from ocl_cli.participant import Labelled
 from ocl_cli.settings import remedies
 from ocl_cli.settings.base import flag
@@ -27,16 +27,16 @@ __all__ = [
 
 def uses_calibration(settings: MethodSettings) -> bool:
     """Whether a new participant's labels shape their embedding."""
-    return PRESETS[settings.preset].aligner.uses_calibration
+    return parts(settings).aligner.uses_calibration
 
 
 def has_linear_map(settings: MethodSettings) -> bool:
     """Whether a linear map from voxels to class evidence precedes the encoder."""
-    return PRESETS[settings.preset].aligner.has_class_columns
+    return parts(settings).aligner.has_class_columns
 
 
 def planned_evidence(
-    preset: str, *, runs: int, common_space: bool, shared_stimulus: bool, calibrated: bool
+    preset: str | MethodSettings, *, runs: int, common_space: bool, shared_stimulus: bool, calibrated: bool
 ) -> tuple[str, ...]:
     """The evidence that a held-out participant's design offers, before any data are read."""
     offered = {
@@ -45,7 +45,8 @@ def planned_evidence(
         "common space": common_space,
         "shared stimulus": shared_stimulus,
     }
-    return tuple(name for name in PRESETS[preset].aligner.can_use if offered[name])
+    settings = MethodSettings.from_dict({"preset": preset}) if isinstance(preset, str) else preset
+    return tuple(name for name in parts(settings).aligner.can_use if offered[name])
 
 
 def check_plan(settings: MethodSettings, people: Sequence[Outline]) -> None:
@@ -59,7 +60,7 @@ def check_plan(settings: MethodSettings, people: Sequence[Outline]) -> None:
         raise DataError(
             f"The shared task is missing for {', '.join(without)}.\n{remedies.SHARED_TASK_FOR_ALL}"
         )
-    classes, aligner = {name for one in people for name in one.classes}, PRESETS[settings.preset].aligner
+    classes, aligner = {name for one in people for name in one.classes}, parts(settings).aligner
     check_classes(len(classes))
     if len(classes) == 1:
         raise DataError(
@@ -80,7 +81,7 @@ def check_plan(settings: MethodSettings, people: Sequence[Outline]) -> None:
         )
     fitted = [one for one in people if one.classes] or people
     voxels = min(settings.keep_voxels or one.voxels for one in fitted)
-    check_start(settings, voxels, min(one.samples for one in fitted))
+    check_start(settings, voxels, min(one.samples for one in fitted), len(classes))
 
 
 def check_training(training: Sequence[Labelled], settings: MethodSettings) -> None:

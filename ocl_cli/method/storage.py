@@ -16,9 +16,10 @@ from ocl_cli.method.encoder import Encoder, load_encoder, save_encoder
 from ocl_cli.method.encoder.storage import DESCRIPTION_FILE as ENCODER_FILE
 from ocl_cli.method.migration import from_format_1
 from ocl_cli.method.model import Model, checksum
-from ocl_cli.method.presets import PRESETS
+from ocl_cli.method.presets import parts
 from ocl_cli.method.records import flatten, restore
 from ocl_cli.settings import remedies
+from ocl_cli.settings.method import MethodSettings
 
 FORMAT_VERSION = 2
 DESCRIPTION_FILE = "model.json"
@@ -71,7 +72,7 @@ def _read(folder: Path, device: str, encoder: Encoder | None) -> Model:
         stored = from_format_1(description, tensors, encoder)
     elif checksum(stored, {}) != description["checksum"]:
         raise ValueError("the contents do not match their checksum")
-    kinds = PRESETS[stored["settings"]["preset"]]._asdict()
+    kinds = parts(MethodSettings.from_dict(stored["settings"]))._asdict()
     model: Model = restore(Model, stored, tensors, device, kinds, encoder=encoder, provenance=provenance)
     if version == 1:
         return replace(model, aliases={model.digest: description["digest"]})

@@ -27,7 +27,7 @@ from ocl_cli.progress import Progress
 logger = logging.getLogger(__name__)
 
 GRADIENT_LIMIT = 1.0
-"""For the anchored encoder, longer gradients are cut to this length."""
+"""Except in the published schedule, longer gradients are cut to this length."""
 
 
 class InterruptionError(OclError):
@@ -51,7 +51,7 @@ class Pretraining:
         on_gpu = self.start.device.type == "cuda"
         self._bfloat16 = plan.data.mixed_precision and on_gpu and torch.cuda.is_bf16_supported(False)
         # The published encoder and the LSTM wait for the GPU, which a graph cannot.
-        replayable = on_gpu and not plan.published and plan.network.variant != "lstm"
+        replayable = on_gpu and not plan.network.published and plan.network.variant != "lstm"
         self._replayer = Replayer(capacity=len(COLUMNS)) if replayable else None
 
     @property
@@ -145,9 +145,8 @@ class Pretraining:
     def _use_less_memory(self) -> bool:
         """Halve the pieces, and when they are as small as can be, recompute activations."""
         self._replayer = None
-        unit = (
-            1 if self.plan.published else self.plan.data.views
-        )  # Anchored views are each other's positives.
+        # Anchored views are each other's positives.
+        unit = 1 if self.plan.network.published else self.plan.data.views
         if self._views_at_once > unit:
             self._views_at_once = unit * math.ceil(self._views_at_once / unit / 2)
         elif not self.learner.online.saves_memory:

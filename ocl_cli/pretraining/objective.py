@@ -16,7 +16,7 @@ CONTRAST_STRIDE = 3
 
 def embed(encoder: Encoder, views: Views, bfloat16: bool = False) -> Embedded:
     """The embeddings, in single precision, and the labels of the usable rows."""
-    series = Series(views.values, views.runs, views.times, views.usable, views.labels)
+    series = _series(views)
     told = []
     if views.timing_errors is not None:
         timing = design_timing(series, views.values.shape[-1])
@@ -29,8 +29,8 @@ def embed(encoder: Encoder, views: Views, bfloat16: bool = False) -> Embedded:
 def pretraining_loss(online: Encoder, target: Encoder, views: Views, plan: Plan, bfloat16: bool) -> Tensor:
     """The published loss; for the anchored encoder, with positives from another view, plus `naming_loss`."""
     own = embed(online, views, bfloat16)
-    if plan.published:
-        return contrastive_loss(own, plan.network)
+    if plan.network.published:
+        return contrastive_loss(own, plan.network, events=_series(views).events)
     with torch.no_grad():
         steady = own if target is online else embed(target, views, bfloat16)
     partners = (part.unflatten(0, (-1, plan.data.views)).roll(1, dims=1).flatten(0, 1) for part in steady)
@@ -40,3 +40,7 @@ def pretraining_loss(online: Encoder, target: Encoder, views: Views, plan: Plan,
     )
     # Unusable rows count here, so that the encoder learns to fill them in.
     return naming_loss(own.vectors, views.labels, views.class_counts) + CONTRAST_WEIGHT * contrast
+
+
+def _series(views: Views) -> Series:
+    return Series(views.values, views.runs, views.times, views.usable, views.labels)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ocl_cli.errors import UsageError
 from ocl_cli.method.encoder.architecture import Architecture
-from ocl_cli.pretraining.generators.evidence import class_evidence
+from ocl_cli.pretraining.generators.evidence import class_evidence, log_odds
 from ocl_cli.pretraining.generators.rotations import rotated_groups
 from ocl_cli.pretraining.generators.views import Draw, Views
 from ocl_cli.settings.network import NetworkSettings
@@ -27,9 +27,9 @@ class Plan:
     def __post_init__(self) -> None:
         if self.network.encoder != "ocl":
             raise UsageError(f"--encoder {self.network.encoder} has no weights to pretrain.")
+        if not self.network.published and self.batch_size % self.data.views:
+            raise UsageError(f"--batch-size must be a multiple of --views ({self.data.views}).")
         if not self.published:
-            if self.batch_size % self.data.views:
-                raise UsageError(f"--batch-size must be a multiple of --views ({self.data.views}).")
             return
         dimensions = Architecture.from_settings(self.network).dimensions
         if min(self.rows - 1, self.voxels) < dimensions:
@@ -41,8 +41,8 @@ class Plan:
 
     @property
     def published(self) -> bool:
-        """Whether the encoder, and so the generator, is the published one."""
-        return self.network.preset == "paper"
+        """Whether the generator and the schedule are the published ones: the network reads voxels."""
+        return self.network.chosen("aligner") == "none"
 
     @property
     def iterations(self) -> int:
@@ -75,7 +75,9 @@ class Plan:
     def target_rate(self) -> float:
         """As published, or else a mean over about the last fiftieth of the run."""
         iterations = max(self.iterations, 1)
-        return self.network.target_rate or (1 / iterations if self.published else min(1, 50 / iterations))
+        return self.network.chosen("target_rate") or (
+            1 / iterations if self.published else min(1, 50 / iterations)
+        )
 
     def learning_rate(self, iteration: int) -> float:
         """Constant as published, or else a warm-up and a cosine decay."""
@@ -87,8 +89,11 @@ class Plan:
     def batch(self, stream: int, index: int, device: str) -> Views:
         """A batch that depends on nothing but the seed and its place in its stream."""
         key, size, views = (self.network.random_seed, stream), self.batch_size, self.data.views
-        if not self.published:
+        if not self.network.published:
             return class_evidence(Draw((*key, index), device), size // views, views, self.rows)
+        if not self.published:
+            columns = Architecture.from_settings(self.network).dimensions
+            return log_odds(Draw((*key, index), device), size, self.rows, columns)
         numbers, shape = range(index * size, (index + 1) * size), (self.rows, self.voxels)
         # Validation needs many base matrices more than many views of one.
         return rotated_groups(

@@ -177,18 +177,30 @@ def _encoder(settings: TrialSettings, results: Results) -> str:
     return f"The encoder started from {start}, and {training if tuned else 'was not trained further'}."
 
 
+def _network(settings: TrialSettings) -> list[str]:
+    """Which network was used, and how it departs from the paper."""
+    if not settings.published:
+        adapted = "Its layers were a variant that reads class evidence and adapts it to each participant."
+        return [adapted] * (settings.encoder == "ocl")
+    size = "its published size" if settings.size == "paper" else "less than its published size"
+    repairs = {
+        "positions started at a random volume": settings.chosen("positions") == "rolled",
+        "the target network followed the online one": settings.chosen("target_rate") is not None,
+        "the SVM was fitted on the target network": settings.chosen("svm_on") == "target",
+    }
+    made = [repair for repair, is_made in repairs.items() if is_made]
+    exceptions = f", except that {joined(made)}" if made else ""
+    return [f"The published network was used at {size}{exceptions}."]
+
+
 def describe_method(experiment: Experiment, results: Results) -> list[str]:
     """The alignment, the encoder and the classifier."""
     start = "Participants were aligned with Orthogonal Contrastive Learning (Yousefnezhad, 2025)"
     used = results.evidence
-    if not has_linear_map(experiment.settings):
-        size = "its published size" if experiment.settings.size == "paper" else "less than its published size"
-        sentences = [f"{start}, with the published network at {size}."]
-    else:
+    if has_linear_map(experiment.settings):
         evidence = f" (evidence: {joined(used)})" * bool(used)
-        sentences = [
-            f"{start}, preceded by an anchoring step that is not part of the published method{evidence}."
-        ]
+        start += f", preceded by an anchoring step that is not part of the published method{evidence}"
+    sentences = [f"{start}.", *_network(experiment.settings)]
     if count := experiment.settings.keep_voxels:
         sentences.append(f"In each fold, the best {count:,} voxels were chosen on the training participants.")
     if results.predictions:

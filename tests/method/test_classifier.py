@@ -15,7 +15,7 @@ def test_stored_arrays_predict_as_scikit_learn_does(count, kernel, seed):
     random = np.random.default_rng(seed)
     classes = np.arange(20 * count) % count
     rows, new = 7 * (2 * np.eye(6)[classes] + random.normal(size=(2, len(classes), 6)))
-    ours = fit_classifier(rows, classes, MethodSettings(kernel=kernel), Constants())
+    ours = fit_classifier(rows, classes, MethodSettings(preset="paper", kernel=kernel), Constants())
     theirs = NuSVC(kernel=kernel, gamma=1 / rows.var(0).sum(), break_ties=True, tol=1e-4).fit(rows, classes)
     assert (ours.scores(new).argmax(1) == theirs.predict(new)).mean() > 0.97
 

@@ -33,4 +33,5 @@ class Smoothing(Ocl):
     @property
     def method_settings(self) -> MethodSettings:
         given = super().method_settings
-        return replace(given, preset="anchored", encoder="smoothing", variant="full", init="zero")
+        unrepaired = replace(given, aligner=None, positions=None, svm_on=None)
+        return replace(unrepaired, preset="anchored", encoder="smoothing", variant="full", init="zero")

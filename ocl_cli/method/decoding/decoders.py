@@ -28,7 +28,8 @@ class Decoder:
     @classmethod
     def fit(cls, target: Array, online: Array, classes: Array, setup: Setup) -> Self:
         """Fit on the two networks' embeddings (N, d) of rows with these class numbers (N,)."""
-        return cls(training_set=(online, classes)).refit(setup)._calibrated(target, classes, setup)
+        rows = target if setup.settings.chosen("svm_on") == "target" else online
+        return cls(training_set=(rows, classes)).refit(setup)._calibrated(target, classes, setup)
 
     def refit(self, setup: Setup) -> Self:
         """With an SVM for other settings."""
@@ -36,14 +37,14 @@ class Decoder:
         return replace(self, classifier=fit_classifier(*self.training_set, setup.settings, setup.constants))
 
     def features(self, embedding: Array, setup: Setup) -> Array:
-        """What the SVM reads."""
-        return embedding
+        """What the SVM reads: the encoder's columns, without the components that passed it by."""
+        return embedding[:, : self.classifier.support_vectors.shape[1]] if self.classifier else embedding
 
     def class_scores(self, embedding: Array, setup: Setup) -> Array:
         """(T, k) proportional to log-probabilities."""
         if self.classifier is None:
             return np.zeros((len(embedding), len(setup.states.classes)))
-        return self.classifier.scores(embedding)
+        return self.classifier.scores(self.features(embedding, setup))
 
     def predict(self, embedding: Array, setup: Setup) -> Array:
         """(T,) the SVM's class numbers."""

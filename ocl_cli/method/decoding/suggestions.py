@@ -26,7 +26,7 @@ def suggest(
     typicality = (1 - entr(membership).sum(1) / np.log(len(model.classes))).clip(0)
     cluster_doubt = entr(decoding.naming).sum(1) * membership[participant.usable].sum(0)
     worth = participant.usable.astype(float)
-    if model.has_class_columns and model.states.background:
+    if not model.settings.published and model.states.background:
         # A label is worth little where the sample is probably rest.
         worth *= (
             1 - softmax(model.decoder.sharpness * decoding.embedding[:, : len(model.states)], axis=1)[:, -1]

@@ -78,7 +78,8 @@ def fit_classifier(
     ----------
     rows : (N, d)
     classes : (N,) class numbers.
-    settings : give nu and the kernel. nu is lowered where the class sizes make it infeasible.
+    settings : give nu and the kernel. nu is lowered where the class sizes make it infeasible. After an
+        aligner it is raised as in `fit_on_evidence`, by the errors of the nearest class mean.
 
     Returns
     -------
@@ -86,7 +87,13 @@ def fit_classifier(
     """
     quota = max(constants.svm_rows // (classes.max() + 1), constants.least_per_class)
     parts = [_evenly(rows[classes == label], quota) for label in range(classes.max() + 1)]
-    return None if _collapsed(rows) else _solve(*_stacked(parts), settings.nu, settings)
+    if _collapsed(rows):
+        return None
+    nu = settings.nu
+    if settings.chosen("aligner") != "none":
+        means = np.stack([part.mean(0) for part in parts])
+        nu = max(nu, _least_nu([part @ means.T - (means**2).sum(1) / 2 for part in parts], constants))
+    return _solve(*_stacked(parts), nu, settings)
 
 
 def fit_on_evidence(
@@ -112,9 +119,13 @@ def fit_on_evidence(
         ranks[np.arange(len(sources)), classes[sources]] = -1
         columns = np.roll(ranks.argsort(1), label, axis=1)
         parts.append(np.concatenate([own, np.take_along_axis(rows[sources], columns, 1)]))
-    errors = np.stack([(part > part[:, label, None]).mean(0) for label, part in enumerate(parts)])
-    least = constants.nu_per_error * float((errors + errors.T).max()) / 2
-    return _solve(*_stacked(parts), max(settings.nu, least), settings)
+    return _solve(*_stacked(parts), max(settings.nu, _least_nu(parts, constants)), settings)
+
+
+def _least_nu(scores: Sequence[Array], constants: Constants) -> float:
+    """In proportion to the errors between the two most confusable classes. Item c scores class c's rows."""
+    errors = np.stack([(part > part[:, label, None]).mean(0) for label, part in enumerate(scores)])
+    return constants.nu_per_error * float((errors + errors.T).max()) / 2
 
 
 def _collapsed(rows: Array) -> bool:

@@ -7,9 +7,9 @@ published, and `anchored` so that they work on the anchor's coordinates, after t
 from ocl_cli.method.encoder.adaptation import Adaptation
 from ocl_cli.method.encoder.base import Encoder, encode
 from ocl_cli.method.encoder.building import average_encoders, build_encoder, check_start
-from ocl_cli.method.encoder.fixed import smooth
 from ocl_cli.method.encoder.lags import attention_by_lag
 from ocl_cli.method.encoder.series import OwnSamples, Series, Steps
+from ocl_cli.method.encoder.smoothing import smooth
 from ocl_cli.method.encoder.storage import encoder_state, load_encoder, restore_encoder, save_encoder
 from ocl_cli.method.encoder.training.loop import Trained, train_encoder
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ocl_cli.method.encoder.fixed import smooth
 from ocl_cli.method.encoder.series import Series
+from ocl_cli.method.encoder.smoothing import smooth
 
 
 class Adaptation:
@@ -93,8 +93,3 @@ class Adaptation:
             return logits
         columns = replace(self.series, values=logits.transpose(0, 1).flatten(1), own=None)
         return smooth(columns, self.own.seconds).unflatten(1, (len(logits), -1)).transpose(0, 1)
-
-
-def adapted(series: Series) -> Series:
-    """The series after those layers, if it comes with the participant's own samples."""
-    return series if series.own is None else replace(series, values=Adaptation(series).log_odds(), own=None)

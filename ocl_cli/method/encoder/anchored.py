@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import relu
 
-from ocl_cli.method.encoder.adaptation import adapted
 from ocl_cli.method.encoder.architecture import Architecture
 from ocl_cli.method.encoder.base import Encoder
 from ocl_cli.method.encoder.layers.positions import Neighbourhood, lag_phases, rotate, sampling_intervals
@@ -58,9 +57,6 @@ class AnchoredEncoder(Encoder):
         informed = copy.deepcopy(self)
         informed.timing.copy_(torch.cat(timings).mean(0))
         return informed
-
-    def adapt(self, series: Series) -> Series:
-        return series if self.architecture.variant == "no-qr" else adapted(series)
 
     def forward(self, series: Series, timing: Tensor | None = None) -> Tensor:
         """`timing` (B, 3) stands in for the training design's, for a batch of different studies."""

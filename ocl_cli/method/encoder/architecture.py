@@ -7,15 +7,18 @@ from ocl_cli.errors import UsageError
 from ocl_cli.settings.base import flag
 from ocl_cli.settings.network import NetworkSettings
 
-SIZES = {
-    ("anchored", "small"): {"dimensions": 24, "heads": 4, "layers": 4},
-    ("anchored", "paper"): {"dimensions": 256, "heads": 16, "layers": 32},
-    ("paper", "small"): {"dimensions": 16, "heads": 4, "layers": 3},
-    ("paper", "paper"): {"dimensions": 256, "heads": 16, "layers": 32},
+SMALL = {
+    "anchored": {"dimensions": 24, "heads": 4, "layers": 4},
+    "paper": {"dimensions": 16, "heads": 4, "layers": 3},
+    "aligned": {"dimensions": 32, "heads": 4, "layers": 1, "window": 32},
 }
+"""The last is the published network after an aligner. In a fit, its d is the first of `WIDTHS` that holds
+the states."""
+WIDTHS = (8, 16, 32, 64, 132)
+PUBLISHED_SIZE = {"dimensions": 256, "heads": 16, "layers": 32}
 WEIGHT_SETTINGS = ("dimensions", "heads", "layers", "signature_depth")
 """Settings that decide which weights there are."""
-FREE_SETTINGS = ("window", "q_gain", "hash_width")
+FREE_SETTINGS = ("window", "q_gain", "hash_width", "positions")
 """Settings that may differ from those of a pretrained start."""
 
 
@@ -35,6 +38,9 @@ class Architecture:
     smoothing_width: float | None = None
     seed: int = 0
     """Fixes the hashes' random directions."""
+    aligned: bool = False
+    """Whether the published network reads an aligner's log-odds instead of voxels."""
+    positions: str = "absolute"
 
     def __post_init__(self) -> None:
         # The anchored encoder turns each head's channels in pairs.
@@ -50,16 +56,24 @@ class Architecture:
         """A row of Q joined to the signature."""
         return 2 * self.dimensions
 
+    @property
+    def adapts(self) -> bool:
+        """Whether attention through the participant's own Q comes first."""
+        return self.kind in ("anchored", "smoothing") and self.variant != "no-qr"
+
     @classmethod
     def from_settings(cls, settings: NetworkSettings) -> "Architecture":
         """The architecture that these settings give to a random start."""
         if settings.encoder != "ocl":
             width = settings.smoothing_width if settings.encoder == "smoothing" else None
             return cls(settings.encoder, dimensions=0, heads=1, layers=0, smoothing_width=width)
-        shape = SIZES[settings.preset, settings.size] | given(settings, WEIGHT_SETTINGS + FREE_SETTINGS)
-        return cls(settings.preset, variant=settings.variant, seed=settings.random_seed, **shape)
+        aligned = settings.published and settings.chosen("aligner") != "none"
+        kind: Literal["anchored", "paper"] = "paper" if settings.published else "anchored"
+        size = SMALL["aligned" if aligned else kind] if settings.size == "small" else PUBLISHED_SIZE
+        shape: dict[str, Any] = size | given(settings, WEIGHT_SETTINGS + FREE_SETTINGS)
+        return cls(kind, variant=settings.variant, seed=settings.random_seed, aligned=aligned, **shape)
 
 
 def given(settings: NetworkSettings, names: tuple[str, ...]) -> dict[str, Any]:
     """Those of the named settings that were not left open."""
-    return {name: getattr(settings, name) for name in names if getattr(settings, name) is not None}
+    return {name: settings.chosen(name) for name in names if settings.chosen(name) is not None}

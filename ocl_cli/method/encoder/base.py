@@ -1,6 +1,7 @@
 """What all encoders share."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ocl_cli.method.devices import enough_memory
+from ocl_cli.method.encoder.adaptation import Adaptation
 from ocl_cli.method.encoder.architecture import Architecture
 from ocl_cli.method.encoder.series import Series
 
@@ -40,13 +42,18 @@ class Encoder(nn.Module):
     def check_input(self, columns: int, training_samples: int | None = None) -> None:
         """Refuse a participant with too few voxels, or too few usable samples to train on."""
 
+    def check_states(self, count: int) -> None:
+        """Refuse more of an aligner's columns than there is room for."""
+
     def note_design(self, training: Sequence[Series]) -> "Encoder":
         """The encoder for a study with these labelled series. This one is left as it is."""
         return self
 
     def adapt(self, series: Series) -> Series:
         """One participant's series after the layers that read their own samples, which precede `forward`."""
-        return series
+        if series.own is None or not self.architecture.adapts:
+            return series
+        return replace(series, values=Adaptation(series).log_odds(), own=None)
 
     def changes_nothing(self, series: Series) -> bool:
         """Whether the output is known to equal the input, so that computing it can be skipped."""

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import cache
@@ -11,7 +12,14 @@ import torch
 
 from ocl_cli.errors import DataError
 from ocl_cli.method.devices import enough_memory
-from ocl_cli.method.encoder.architecture import FREE_SETTINGS, SIZES, WEIGHT_SETTINGS, Architecture, given
+from ocl_cli.method.encoder.architecture import (
+    FREE_SETTINGS,
+    PUBLISHED_SIZE,
+    WEIGHT_SETTINGS,
+    WIDTHS,
+    Architecture,
+    given,
+)
 from ocl_cli.method.encoder.base import Encoder
 from ocl_cli.method.encoder.storage import digest, load_encoder, made_by_pretraining, new_encoder
 from ocl_cli.settings import remedies
@@ -21,20 +29,48 @@ from ocl_cli.settings.network import NetworkSettings
 logger = logging.getLogger(__name__)
 
 ZERO_FOLDER = Path(__file__).parent / "zero"
-"""OCL_zero, as `ocl pretrain` wrote it."""
+"""OCL_zero, as `ocl pretrain` wrote it. Below it, `repaired` has the published network's for each d."""
 
 
-def check_start(settings: NetworkSettings, voxels: int, samples: int) -> None:
+def check_start(settings: NetworkSettings, voxels: int, samples: int, states: int = 2) -> None:
     """Refuse a start that cannot be read, or that does not suit the smallest participant."""
-    _start(settings, lambda *message: None).check_input(voxels, samples)
+    encoder = _start(_sized(settings, voxels, samples, states, _silent), _silent)
+    encoder.check_input(voxels, samples)
+    encoder.check_states(states)
 
 
-def build_encoder(settings: NetworkSettings, device: str) -> Encoder:
-    """The encoder that fitting starts from."""
-    encoder = _start(settings, logger.warning)
+def build_encoder(
+    settings: NetworkSettings, device: str, data: tuple[int, int, int] | None = None
+) -> Encoder:
+    """The encoder that fitting starts from. `data` are the fewest voxels and samples, and the states."""
+    encoder = _start(_sized(settings, *data, logger.warning) if data else settings, logger.warning)
     encoder.start = digest(encoder.state_dict())
     with enough_memory("loading the encoder"):
         return encoder.to(device)
+
+
+def _silent(*message: object) -> None:
+    pass
+
+
+def _sized(
+    settings: NetworkSettings, voxels: int, samples: int, states: int, warn: Callable[..., None]
+) -> NetworkSettings:
+    """With the published network's d suited to the data, unless a setting or a start fixes it."""
+    if not settings.published or settings.dimensions or settings.init not in ("zero", "random"):
+        return settings
+    shape = Architecture.from_settings(settings)
+    needed = next((width for width in WIDTHS if width >= states), states) if shape.aligned else 2
+    if settings.size == "small":
+        return replace(settings, dimensions=needed) if shape.aligned else settings
+    step, most = shape.heads // math.gcd(2, shape.heads), samples if shape.aligned else min(samples, voxels)
+    dimensions = min(max(most // step, math.ceil(needed / step)) * step, shape.dimensions)
+    if dimensions < shape.dimensions:
+        cause = "usable samples" if most == samples else "voxels"
+        warn(
+            "d is lowered from %d to %d: a participant has %d %s.", shape.dimensions, dimensions, most, cause
+        )
+    return replace(settings, dimensions=dimensions)
 
 
 def _start(settings: NetworkSettings, warn: Callable[..., None]) -> Encoder:
@@ -42,8 +78,8 @@ def _start(settings: NetworkSettings, warn: Callable[..., None]) -> Encoder:
     if settings.encoder != "ocl" or settings.init == "random":
         return new_encoder(Architecture.from_settings(settings))
     shipped = settings.init == "zero"
-    folder = ZERO_FOLDER if shipped else Path(settings.init).expanduser()
-    stored = _shipped() if shipped else load_encoder(folder, "cpu")
+    folder = _zero_folder(settings) if shipped else Path(settings.init).expanduser()
+    stored = _shipped(folder) if shipped else load_encoder(folder, "cpu")
     if not made_by_pretraining(folder):
         warn(
             "The encoder in %s was fitted to participants. Any of them who is scored now is not held out.",
@@ -68,19 +104,28 @@ def _start(settings: NetworkSettings, warn: Callable[..., None]) -> Encoder:
     return encoder
 
 
+def _zero_folder(settings: NetworkSettings) -> Path:
+    shape = Architecture.from_settings(settings)
+    width = shape.dimensions if shape.dimensions in WIDTHS else WIDTHS[-1]
+    return ZERO_FOLDER / "repaired" / f"d{width}" if shape.aligned else ZERO_FOLDER
+
+
 @cache
-def _shipped() -> Encoder:
-    return load_encoder(ZERO_FOLDER, "cpu")
+def _shipped(folder: Path) -> Encoder:
+    return load_encoder(folder, "cpu")
 
 
 def _conflicts(stored: Architecture, settings: NetworkSettings) -> list[str]:
     """The stored flags and values that the settings contradict. The default size contradicts none."""
-    size = {} if settings.size == "small" else SIZES[settings.preset, settings.size]
-    wanted = (
-        {"preset": settings.preset, "variant": settings.variant} | size | given(settings, WEIGHT_SETTINGS)
-    )
-    found = asdict(stored) | {"preset": stored.kind}
+    size = {} if settings.size == "small" else PUBLISHED_SIZE
+    kind = {"preset": _preset(Architecture.from_settings(settings)), "variant": settings.variant}
+    wanted = kind | size | given(settings, WEIGHT_SETTINGS)
+    found = asdict(stored) | {"preset": _preset(stored)}
     return [f"{flag(name)} {found[name]}" for name, value in wanted.items() if found[name] != value]
+
+
+def _preset(shape: Architecture) -> str:
+    return "repaired" if shape.aligned else shape.kind
 
 
 @torch.no_grad()
@@ -106,8 +151,7 @@ def _check_averageable(first: Encoder, other: Encoder) -> None:
     differences = [f"{name} {ours[name]} and {theirs[name]}" for name in ours if ours[name] != theirs[name]]
     if any(ours[name] != theirs[name] for name in ours if name != "seed"):
         raise DataError(
-            f"The encoders have different shapes ({', '.join(differences)}).\n"
-            "Fit every site with the same settings."
+            f"The encoders have different shapes ({', '.join(differences)}).\n" + remedies.SITES_SHAPE
         )
     if differences or first.start != other.start:
         raise DataError(

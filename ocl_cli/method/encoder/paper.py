@@ -23,17 +23,21 @@ WIDE = 128
 
 
 class PaperEncoder(Encoder):
-    """Voxels (B, T, V) to embeddings (B, T, d), for any V of at least d."""
+    """Voxels (B, T, V) to embeddings (B, T, d), for any V of at least d.
 
-    reads_stored_order = True
+    Two repairs change what the layers are given. After an aligner they read its probabilities, filled up to
+    d columns with zeros. With rolled positions a series starts at a random volume and wraps around, so that
+    a position says which volumes are near, and nothing of the place in the design.
+    """
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
         self.layers = nn.ModuleList(PaperLayer(architecture, index) for index in range(architecture.layers))
         self._replayer = Replayer(capacity=2)
+        self.reads_stored_order = architecture.positions == "absolute"
 
     def output_names(self, inputs: Sequence[str]) -> Sequence[str]:
-        return [f"dimension_{index + 1:02d}" for index in range(self.architecture.dimensions)]
+        return inputs and [f"dimension_{index + 1:02d}" for index in range(self.architecture.dimensions)]
 
     def check_input(self, columns: int, training_samples: int | None = None) -> None:
         kept = self.architecture.dimensions
@@ -42,30 +46,47 @@ class PaperEncoder(Encoder):
             "a participant has only {} usable samples": training_samples,
         }
         for cause, count in shortfalls.items():
-            if count is not None and count < kept:
+            if count is not None and count < kept and not self.architecture.aligned:
                 raise DataError(
                     f"The published encoder keeps {kept} dimensions, but {cause.format(count)}.\n"
                     + remedies.FEWER_DIMENSIONS.format(count)
                 )
 
+    def check_states(self, count: int) -> None:
+        if self.architecture.aligned and count > (kept := self.architecture.dimensions):
+            raise DataError(
+                f"The published encoder keeps {kept} dimensions, but the aligner gives {count}.\n"
+                + remedies.MORE_DIMENSIONS.format(count)
+            )
+
     def forward(self, series: Series) -> Tensor:
-        shape, usable = self.architecture, series.usable
-        context = self._context(usable)
-        rows = self.run_layer(self.layers[0], series.values.float(), *context)
+        shape, rows = self.architecture, series.values.float()
+        if shape.aligned:
+            self.check_states(rows.shape[-1])
+            rows = pad(rows.softmax(-1), (0, shape.dimensions - rows.shape[-1]))
+        if self.reads_stored_order:
+            return self._layers(rows, series.usable, ordered=True)
+        shift = 0 if series.times is None else series.seed % rows.shape[1]
+        rolled = self._layers(rows.roll(shift, 1), series.usable.roll(shift, 1), series.times is not None)
+        return rolled.roll(-shift, 1)
+
+    def _layers(self, rows: Tensor, usable: Tensor, ordered: bool) -> Tensor:
+        shape, context = self.architecture, self._context(usable, ordered)
+        rows = self.run_layer(self.layers[0], rows, *context)
         wide = shape.dimensions >= WIDE and shape.variant != "lstm"
         if not (wide and rows.is_cuda) or torch.is_grad_enabled():
             return self._later_layers(rows, *context)
         # Filled up to whole windows, participants of different lengths share one graph.
         missing = -usable.shape[1] % shape.window
-        inputs = pad(rows, (0, 0, 0, missing)), *self._context(pad(usable, (0, missing)))
+        inputs = pad(rows, (0, 0, 0, missing)), *self._context(pad(usable, (0, missing)), ordered)
         return self._replayer(self._later_layers_in_half, *inputs)[:, : usable.shape[1]]
 
-    def _context(self, usable: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    def _context(self, usable: Tensor, ordered: bool) -> tuple[Tensor, Tensor, Tensor | None]:
         """What a layer takes besides its rows: `usable`, one window's sinusoids, and the attention mask."""
         shape = self.architecture
         # Masked rows change nothing, so a series that is shorter than the window needs no padding.
         window = min(shape.window, usable.shape[1])
-        positions = sinusoids(window, shape.token_width, shape.window, usable.device)
+        positions = sinusoids(window, shape.token_width, shape.window, usable.device) * ordered
         present = _windows(usable, window)
         present = present | ~present.any(-1, keepdim=True)  # Some kernels give NaN if no key is left.
         return usable, positions, None if present.all() else present[:, None, None, :]

@@ -1,8 +1,10 @@
 """What an encoder reads: one participant's rows, or several participants' as a batch."""
 
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -66,6 +68,8 @@ class Series:
     """Where the aligner leaves the adaptation to the encoder. Indexing drops it."""
     uncorrected: Tensor | None = None
     """A cross-fitted participant's `values` before switched labels were put right. Indexing drops it."""
+    seed: int = 0
+    """Picks the row at which rolled positions start."""
 
     @classmethod
     def of(cls, participant: Participant, values: Tensor) -> "Series":
@@ -73,7 +77,9 @@ class Series:
         device, times = values.device, participant.times
         runs = torch.tensor(participant.runs, dtype=torch.int64, device=device)
         usable = torch.tensor(participant.usable, device=device)
-        return cls(values, runs, None if times is None else as_floats(times, device), usable)
+        if times is None:
+            return cls(values, runs, None, usable)
+        return cls(values, runs, as_floats(times, device), usable, seed=_seed(participant))
 
     def __len__(self) -> int:
         return len(self.runs)
@@ -93,6 +99,14 @@ class Series:
             return torch.full_like(self.runs, NO_LABEL)
         return self.labels.masked_fill(~self.usable, NO_LABEL)
 
+    @property
+    def events(self) -> Tensor | None:
+        """For volumes in canonical order, a number for each stretch with one label in one run."""
+        if self.times is None or self.labels is None:
+            return None
+        changes = (self.labels.diff() != 0) | (self.runs.diff() != 0)
+        return torch.nn.functional.pad(changes, (1, 0)).cumsum(-1)
+
     def canonical_order(self) -> Tensor:
         """Row numbers by run and time, or by length where there are no times: never by stored position."""
         if self.times is None:
@@ -102,7 +116,21 @@ class Series:
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Series":
         times, labels = (None if field is None else change(field) for field in (self.times, self.labels))
-        return Series(change(self.values), change(self.runs), times, change(self.usable), labels)
+        return Series(
+            change(self.values), change(self.runs), times, change(self.usable), labels, seed=self.seed
+        )
+
+
+def _seed(participant: Participant) -> int:
+    """A number that differs at random between participants, and is the same whenever one is decoded.
+
+    It comes from the samples, because on noise the aligner gives everybody the same values.
+    """
+    if "seed" not in participant.derived:
+        middle = len(participant) // 2
+        rises = np.diff(np.asarray(participant.samples)[middle : middle + 16, :256], axis=0) > 0
+        participant.derived["seed"] = zlib.crc32(np.packbits(rises).data)
+    return participant.derived["seed"]
 
 
 def usable_mean(values: Tensor, usable: Tensor) -> Tensor:

@@ -16,11 +16,12 @@ COLUMNS = (8, 16, 16, 16, 32, 128)
 """A batch has one of these widths. It holds studies with fewer classes too, padded with zeros."""
 STRENGTH = (0.5, 6.0)
 """The length of a class's own pattern, in standard deviations of one volume's noise."""
+OVERCONFIDENCE = (0.7, 3.0)
 
 
-def class_evidence(draw: Draw, count: int, views: int, rows: int) -> Views:
+def class_evidence(draw: Draw, count: int, views: int, rows: int, columns: int | None = None) -> Views:
     """`views` participants from each of `count` studies. Column c is the evidence for label c."""
-    columns = int(draw.host.choice(COLUMNS))
+    columns = columns or int(draw.host.choice(COLUMNS))
 
     def shared(values: Tensor) -> Tensor:
         return values.repeat_interleave(views, dim=0)
@@ -39,6 +40,23 @@ def class_evidence(draw: Draw, count: int, views: int, rows: int) -> Views:
     evidence = _read_out(draw, measured, patterns, class_counts) * usable[..., None]
     errors = _timing_errors(draw, count * views)
     return Views(evidence, design.runs, design.times, usable, design.labels, class_counts[:, 0], errors)
+
+
+def log_odds(draw: Draw, count: int, rows: int, columns: int) -> Views:
+    """`count` views for the published network: that evidence as log-odds, in half the batches without times.
+
+    The anchor is calibrated for whole blocks, so single volumes are up to a few times too sure.
+    """
+    views = class_evidence(draw, count, 1, rows, columns)
+    exists = torch.arange(columns, device=draw.device) <= views.class_counts[:, None, None]
+    right = views.values.gather(-1, views.labels[..., None])
+    mean = views.values.sum(-1, keepdim=True) / exists.sum(-1, keepdim=True)
+    variance = ((views.values - mean).square() * exists).sum((1, 2), True) / (rows * exists.sum(-1, True))
+    # For Gaussian evidence, the log-odds are its margin over its variance.
+    gain = (right - mean).mean(1, keepdim=True).clamp_min(1e-3) / variance
+    values = (views.values * gain * draw.log_uniform(*OVERCONFIDENCE, count, 1, 1)).masked_fill(~exists, -1e4)
+    times = views.times if draw.host.random() < 0.5 else None
+    return views._replace(values=values, times=times, timing_errors=None)
 
 
 def _timing_errors(draw: Draw, count: int) -> Tensor:

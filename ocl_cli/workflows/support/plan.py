@@ -55,7 +55,7 @@ def _evidence(
     has_geometry = model.geometry is not None if model else any(o.classes and o.runs > 1 for o in others)
     spaces = {model.space} if model else {other.space for other in others}
     offered = planned_evidence(
-        method.preset,
+        method,
         runs=one.runs,
         common_space=one.space is not None and spaces == {one.space},
         shared_stimulus=one.has_shared,

@@ -16,16 +16,20 @@ from tests.method.encoder.helpers import VARIANTS, blocks, stirred
 CLOSE = {"atol": 2e-4, "rtol": 1e-4}
 
 
+def tensors(series):
+    return series.values, series.runs, series.times, series.usable, series.labels
+
+
 def padded(series, rows):
     """The series and then unusable rows of rubbish."""
     filler = blocks(9, rows, columns=series.values.shape[1], noise=50, timed=series.times is not None)
     filler = replace(filler, usable=~filler.usable, runs=filler.runs - 5)
-    fields = zip(vars(series).values(), vars(filler).values(), strict=True)
+    fields = zip(tensors(series), tensors(filler), strict=True)
     return Series(*(None if one is None else torch.cat([one, other]) for one, other in fields))
 
 
 def batch_of(*series):
-    fields = zip(*(vars(one).values() for one in series), strict=True)
+    fields = zip(*(tensors(one) for one in series), strict=True)
     return Series(*(None if field[0] is None else torch.stack(field) for field in fields))
 
 

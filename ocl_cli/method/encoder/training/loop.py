@@ -1,4 +1,4 @@
-"""Fitting an encoder to labelled participants: the loop, with early stopping, that both presets share."""
+"""Fitting an encoder to labelled participants: the loop, with early stopping, that all presets share."""
 
 import copy
 import logging

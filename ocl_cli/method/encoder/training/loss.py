@@ -30,21 +30,26 @@ class Embedded(NamedTuple):
         return Embedded(normalize(self.vectors, dim=-1), self.classes)
 
 
-def contrastive_loss(own: Embedded, settings: NetworkSettings, others: Embedded | None = None) -> Tensor:
+def contrastive_loss(
+    own: Embedded, settings: NetworkSettings, others: Embedded | None = None, events: Tensor | None = None
+) -> Tensor:
     """The published loss, averaged over any batch axis. With s_ij = z_i . z_j / tau:
 
         - mean_i log( sum_{j != i, y_j = y_i} exp(s_ij) / sum_k exp(s_ik) )
         + lambda mean_ij [y_j != y_i] log(1 + exp(s_ij - mu))
 
     Unlabelled rows take no part, and the first mean skips rows that are alone in their class. j and k also
-    run over `others`, from other participants, if those are given.
+    run over `others`, from other participants, if those are given. Without those, `events` (..., T) may
+    number the rows' events; two rows of one event are then no pair.
     """
     keys = own if others is None else join([own, others])
     starts = range(0, max(own.classes.shape[-1], 1), BLOCK_ROWS)
     if len(starts) > 1 and own.vectors.requires_grad:
-        blocks = [checkpoint(_block_sums, own, keys, at, settings, use_reentrant=False) for at in starts]
+        blocks = [
+            checkpoint(_block_sums, own, keys, at, settings, events, use_reentrant=False) for at in starts
+        ]
     else:
-        blocks = [_block_sums(own, keys, at, settings) for at in starts]
+        blocks = [_block_sums(own, keys, at, settings, events) for at in starts]
     attraction, anchors, repulsion, pairs = torch.stack(blocks).sum(0)
     return (
         attraction / anchors.clamp_min(1) + settings.negative_weight * repulsion / pairs.clamp_min(1)
@@ -57,12 +62,18 @@ def join(parts: list[Embedded]) -> Embedded:
     return Embedded(torch.cat(vectors, dim=-2), torch.cat(classes, dim=-1))
 
 
-def _block_sums(own: Embedded, keys: Embedded, start: int, settings: NetworkSettings) -> Tensor:
+def _block_sums(
+    own: Embedded, keys: Embedded, start: int, settings: NetworkSettings, events: Tensor | None
+) -> Tensor:
     """Both terms' sums and counts (4, ...) over one block of rows i."""
     rows = slice(start, start + BLOCK_ROWS)
     scores = own.vectors[..., rows, :] @ keys.vectors.mT / settings.temperature
     left, right = own.classes[..., rows, None], keys.classes[..., None, :]
     pairs = (left != NO_LABEL) & (right != NO_LABEL)
+    if events is not None:
+        apart = events[..., rows, None] != events[..., None, :]
+        apart.diagonal(start, -2, -1).fill_(True)
+        pairs = pairs & apart
     positive = pairs & (left == right)
     negative = pairs & ~positive
     positive.diagonal(start, -2, -1).fill_(False)

@@ -4,6 +4,7 @@ import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -75,13 +76,18 @@ class Recipe(ABC):
 
 
 class PaperRecipe(Recipe):
-    """As published: one step for each participant, on all of their rows in shuffled order."""
+    """As published: one step for each participant, on all of their rows in shuffled order.
+
+    Rolled positions keep neighbours together, so there each step starts at another row instead. Volumes of
+    one event are then no pair, or the network would learn their positions and nothing of their class.
+    """
 
     def prepare(self) -> None:
-        self.iterations = self.settings.iterations or 1000
-        self.patience = self.settings.patience or 20
+        aligned = self.learner.online.architecture.aligned
+        self.iterations = self.settings.iterations or (30 if aligned else 1000)
+        self.patience = self.settings.patience or (5 if aligned else 20)
         self.learning_rate = self.settings.learning_rate or 1e-3
-        self.target_rate = self.settings.target_rate or 1 / self.iterations
+        self.target_rate = self.settings.chosen("target_rate") or 1 / self.iterations
         self.validation = [self._shuffled(series) for series in self.validation]
 
     def losses(self) -> Iterator[Callable[[], Tensor]]:
@@ -93,14 +99,22 @@ class PaperRecipe(Recipe):
         return float(torch.stack([self._loss(series) for series in self.validation]).mean()), 1.0
 
     def _loss(self, series: Series) -> Tensor:
-        return contrastive_loss(_embedded(self.learner.online, series), self.settings)
+        online, events = self.learner.online, series.events
+        if online.reads_stored_order or events is None:
+            return contrastive_loss(_embedded(online, series), self.settings)
+        events = events[series.classes != NO_LABEL].to(online.device)
+        return contrastive_loss(_embedded(online, series), self.settings, events=events)
 
     def _shuffled(self, series: Series) -> Series:
-        return series[torch.randperm(len(series), generator=self.random)]
+        order = torch.randperm(len(series), generator=self.random)
+        return (
+            series[order] if self.learner.online.reads_stored_order else replace(series, seed=int(order[0]))
+        )
 
     @staticmethod
     def notes(encoder: Encoder, series: list[Series]) -> tuple[str, ...]:
-        if encoder.architecture.variant == "no-positions" or not share_an_order(series):
+        has_positions = encoder.reads_stored_order and encoder.architecture.variant != "no-positions"
+        if not has_positions or not share_an_order(series):
             return ()
         logger.warning(POSITION_WARNING)
         return (POSITION_WARNING,)
