@@ -10,6 +10,7 @@ import argparse
 import logging
 import time
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,11 @@ from sklearn.model_selection import KFold
 
 from benchmarks.studies import first_runs, held_out, study
 from ocl_cli.method import fit
+from ocl_cli.method.alignment.anchor.aligner import Anchor
+from ocl_cli.method.context import Setup
 from ocl_cli.method.encoder import load_encoder, save_encoder
 from ocl_cli.participant import Labelled
+from ocl_cli.progress import Progress
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.network import NetworkSettings
 from ocl_cli.settings.pretraining import PretrainingSettings
@@ -60,6 +64,7 @@ def cross_validate(name: str, settings: dict[str, Any], seed: int, folds: int | 
     return pd.DataFrame(rows, columns=["accuracy", "first loss", "best loss", "seconds"])
 
 
+@cache
 def with_noise(one: Labelled, decibels: float, seed: tuple[int, int]) -> Labelled:
     """White noise, this far below each voxel's own variance."""
     samples = np.asarray(one.participant.samples)
@@ -196,6 +201,19 @@ def _correlations(name: str, settings: dict[str, Any]) -> np.ndarray:
     return np.mean(found, 0)
 
 
+def share_anchors() -> None:
+    """Rows differ only after the anchor, so it is fitted once for each fold. That saves much time."""
+    fit_anchor, fitted = Anchor.fit, {}
+
+    def remembered(training: list[Labelled], setup: Setup, progress: Progress) -> Any:
+        key = *training, setup.settings.random_seed
+        if key not in fitted:
+            fitted[key] = fit_anchor(training, setup, progress)
+        return fitted[key]
+
+    Anchor.fit = remembered
+
+
 def main() -> None:
     sections = [name for name in vars(Supplement) if not name.startswith("_")]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -205,6 +223,7 @@ def main() -> None:
     if unknown := set(arguments.sections) - set(sections):
         parser.error(f"no section {', '.join(unknown)}; choose from {', '.join(sections)}")
     logging.disable(logging.WARNING)
+    share_anchors()
     for name in arguments.sections or sections:
         section = getattr(Supplement(arguments.folder), name)
         print(f"\n{name}: {section.__doc__}\n{section().to_string()}", flush=True)
