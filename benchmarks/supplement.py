@@ -2,8 +2,8 @@
 
     python -m benchmarks.supplement WORK_DIR [scores] [steps] [variants] [noise] [separation] [literal]
 
-Without a section it prints them all. Each accuracy is followed, in brackets, by that of the same fits on pure
-noise with the same labels. Fits are remembered in WORK_DIR, so empty it after changing the code.
+Without a section it prints them all. Each accuracy is followed, in brackets, by that of the first seed's fits
+on pure noise with the same labels. Fits are remembered in WORK_DIR, so empty it after changing the code.
 """
 
 import argparse
@@ -42,8 +42,9 @@ REPAIRED = {"preset": "repaired"}
 ALIGNER_ALONE = REPAIRED | {"encoder": "none"}
 WIDTH = {"dimensions": 32}
 """Holds the classes of all four sets, so that each variant is pretrained once."""
-SHIPPED_SCHEDULE = {"iterations": 3000, "learning_rate": 0.01}
-SHIPPED_DATA = PretrainingSettings(batch_size=4, time_points=192, validation_interval=500)
+SCHEDULE = {"iterations": 1000, "learning_rate": 0.01}
+"""A third as long as that of the shipped starts."""
+VIEWS = PretrainingSettings(batch_size=4, time_points=192, validation_interval=500)
 
 Rows = dict[str, dict[str, Any]]
 """Settings by the title of their row; `decibels` among them adds noise."""
@@ -103,7 +104,7 @@ class Supplement:
 
     def variants(self) -> pd.DataFrame:
         """The seven variants and two other starts, then the contrastive loss before and after training."""
-        full = REPAIRED | WIDTH
+        full = self._full()
         rows: Rows = {
             "untrained": full | {"init": "random", "iterations": 0},
             "OCL_pure": full | {"init": "random"},
@@ -112,7 +113,7 @@ class Supplement:
             "OCL, published generator": full | {"init": self._from_published_generator()},
         }
         for variant in VARIANTS:
-            own = full | {"variant": variant}
+            own = REPAIRED | WIDTH | {"variant": variant}
             rows[variant] = own | {"init": self._pretrained(variant, own)}
         losses = {
             f"{title}, {column}": {
@@ -125,7 +126,7 @@ class Supplement:
 
     def noise(self) -> pd.DataFrame:
         """White noise added to training and test alike."""
-        methods = {"OCL": REPAIRED | WIDTH, "aligner alone": ALIGNER_ALONE}
+        methods = {"OCL": self._full(), "aligner alone": ALIGNER_ALONE}
         return self._table(
             {
                 f"{title}, {level} dB": settings | {"decibels": level}
@@ -146,15 +147,14 @@ class Supplement:
         }
         stages = {"before": {"init": "random", "iterations": 0}, "after": {}}
         for name in SETS:
-            found = {stage: _correlations(name, REPAIRED | WIDTH | more) for stage, more in stages.items()}
+            found = {stage: _correlations(name, self._full() | more) for stage, more in stages.items()}
             tables[name] = pd.DataFrame(found, index=["correlation_within", "correlation_between"]).T
         return pd.concat(tables).round(3)
 
     def literal(self) -> pd.DataFrame:
         """The literal preset at d = 256, on haxby, from a random start."""
         wide = {"preset": "paper", "init": "random", "dimensions": 256, "heads": 16, "iterations": 60}
-        rows = {"3 layers": wide, "3 layers, target rate 1": wide | {"target_rate": 1.0}}
-        return self._table(rows, sets=SETS[:1])
+        return self._table({"d = 256, 3 layers": wide}, sets=SETS[:1], seeds=range(1))
 
     def _table(
         self, rows: Rows, sets: tuple[str, ...] = SETS, seeds: range = SEEDS, folds: int | None = FOLDS
@@ -163,20 +163,21 @@ class Supplement:
             # Noise added to noise is noise, so those rows share one control.
             control = {key: value for key, value in settings.items() if key != "decibels"}
             real = self._seeds(name, settings, seeds, folds).accuracy.mean()
-            return (
-                f"{real:.3f} ({self._seeds(f'{name}, as noise', control, seeds, folds).accuracy.mean():.2f})"
-            )
+            return f"{real:.3f} ({self._seeds(f'{name}, as noise', control, seeds[:1], folds).accuracy.mean():.2f})"
 
         return pd.DataFrame({name: {title: cell(name, one) for title, one in rows.items()} for name in sets})
 
     def _seeds(self, name: str, settings: dict[str, Any], seeds: range, folds: int | None) -> pd.DataFrame:
         return pd.concat([self._cross_validate(name, settings, seed, folds) for seed in seeds])
 
+    def _full(self) -> dict[str, Any]:
+        return REPAIRED | WIDTH | {"init": self._pretrained("full", REPAIRED | WIDTH)}
+
     def _pretrained(self, name: str, settings: dict[str, Any]) -> str:
-        """The folder of a start that was made as the shipped ones were."""
+        """The folder of a start with these settings."""
         if not (self._folder / name / "encoder.json").exists():
-            network = NetworkSettings(**settings, **SHIPPED_SCHEDULE)
-            pretrain(self._folder / name, network, SHIPPED_DATA, RunSettings(device="cpu"))
+            network = NetworkSettings(**settings, **SCHEDULE)
+            pretrain(self._folder / name, network, VIEWS, RunSettings(device="cpu"))
         return str(self._folder / name)
 
     def _from_published_generator(self) -> str:
