@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.method import fit, fit_by_site, load_model, merge, save_model
-from ocl_cli.method.encoder import build_encoder
+from ocl_cli.method.encoder import Series, build_encoder
 from ocl_cli.method.encoder.architecture import WIDTHS
 from ocl_cli.method.encoder.building import ZERO_FOLDER
 from ocl_cli.settings.method import MethodSettings
@@ -50,6 +51,12 @@ def test_the_repairs_are_refused_with_the_default_preset():
 def test_noise_in_a_shared_order_scores_chance(labelled, data):
     people = labelled(participants=20, classes=4, signal=0, order="shared", anatomy="common", data=data)
     assert accuracy(fit(people[:4], replace(REPAIRED, iterations=10)), people[4:]) < 0.29
+
+
+def test_the_lstm_cannot_read_a_shared_order_from_equal_rows():
+    rows = torch.zeros(40, 3), torch.zeros(40).long(), None, torch.ones(40).bool()
+    first, second = (Series(*rows, seed=seed).canonical_order() for seed in (1, 2))
+    assert (first == second).float().mean() < 0.2
 
 
 def test_estimates_sorted_by_class_gain_nothing_from_their_order(labelled):

@@ -69,7 +69,7 @@ class Series:
     uncorrected: Tensor | None = None
     """A cross-fitted participant's `values` before switched labels were put right. Indexing drops it."""
     seed: int = 0
-    """Picks the row at which rolled positions start."""
+    """Picks the row at which rolled positions start, and orders rows of equal length."""
 
     @classmethod
     def of(cls, participant: Participant, values: Tensor) -> "Series":
@@ -77,9 +77,8 @@ class Series:
         device, times = values.device, participant.times
         runs = torch.tensor(participant.runs, dtype=torch.int64, device=device)
         usable = torch.tensor(participant.usable, device=device)
-        if times is None:
-            return cls(values, runs, None, usable)
-        return cls(values, runs, as_floats(times, device), usable, seed=_seed(participant))
+        seconds = None if times is None else as_floats(times, device)
+        return cls(values, runs, seconds, usable, seed=_seed(participant))
 
     def __len__(self) -> int:
         return len(self.runs)
@@ -110,7 +109,10 @@ class Series:
     def canonical_order(self) -> Tensor:
         """Row numbers by run and time, or by length where there are no times: never by stored position."""
         if self.times is None:
-            return self.values.norm(dim=-1).argsort(stable=True)
+            # On noise all rows can be equal, and ties in stored order would give a shared design away.
+            random = torch.Generator().manual_seed(self.seed)
+            shuffled = torch.randperm(len(self), generator=random).to(self.values.device)
+            return shuffled[self.values.norm(dim=-1)[shuffled].argsort(stable=True)]
         by_time = self.times.argsort(stable=True)
         return by_time[self.runs[by_time].argsort(stable=True)]
 

@@ -40,7 +40,7 @@ class MeanField:
     constants: Constants
 
     def solve(self, starts: int, random: torch.Generator) -> tuple[Tensor, Tensor]:
-        """Anneal from random starts, name the clusters, and average the solutions of highest F.
+        """Climb from random starts, name the clusters, and average the solutions of highest F.
 
         Parameters
         ----------
