@@ -18,6 +18,7 @@ OFF = {
     "temporal_coupling": 0.0,
     "most_dropped": 0,
     "shrinkage": 0.0,
+    "first_inverse_temperature": 1.0,
     "finalists": 1,
     "own_share": 0.0,
     "group_pairs": 1e-6,

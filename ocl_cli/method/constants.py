@@ -116,8 +116,8 @@ class Constants:
     """Starts x states x bins in one batch: long recordings get fewer starts."""
     annealing_steps: int = 16
     """Steps before the clusters are first named."""
-    first_inverse_temperature: float = 1.0
-    """Below 1 the search anneals, as format 1 models do. That finds worse clusters where signal is weak."""
+    first_inverse_temperature: float = 0.5
+    """Annealing starts soft, which avoids poor optima."""
     annealing_share: float = 0.7
     """The share of those steps after which the inverse temperature is 1."""
     settling_steps: int = 10

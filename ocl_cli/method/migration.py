@@ -7,12 +7,7 @@ from torch import Tensor
 from ocl_cli.method.encoder import Encoder
 from ocl_cli.method.model import checksum
 
-FORMAT_1_CONSTANTS: dict[str, Any] = {
-    "anatomy_ridge": 0.5,
-    "contender_share": 0.0,
-    "evidence_rows": 2400,
-    "first_inverse_temperature": 0.5,
-}
+FORMAT_1_CONSTANTS: dict[str, Any] = {"anatomy_ridge": 0.5, "contender_share": 0.0, "evidence_rows": 2400}
 """The constants that were different then. When a default in `Constants` changes, its old value goes here."""
 
 

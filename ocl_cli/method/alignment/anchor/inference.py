@@ -40,7 +40,7 @@ class MeanField:
     constants: Constants
 
     def solve(self, starts: int, random: torch.Generator) -> tuple[Tensor, Tensor]:
-        """Climb from random starts, name the clusters, and average the solutions of highest F.
+        """Anneal from random starts, name the clusters, and average the solutions of highest F.
 
         Parameters
         ----------
