@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -26,6 +27,7 @@ import numpy as np
 from benchmarks.reference import reference_study, smoothed
 from ocl_cli.participant import Labelled
 from ocl_cli.settings.method import MethodSettings
+from ocl_cli.warnings import LeakageWarning
 
 Work = Callable[[list[Labelled]], object]
 SCALING_PARTICIPANTS = 3
@@ -72,6 +74,7 @@ def srm_leave_one_out(study: list[Labelled]) -> None:
 
 def _measure(module: str, work: Work, study: list[Labelled]) -> tuple[float, float]:
     importlib.import_module(module)
+    warnings.simplefilter("ignore", LeakageWarning)  # The training participants are embedded on purpose.
     start = time.perf_counter()
     work(study)
     return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2
@@ -129,7 +132,8 @@ def commands(folder: Path) -> None:
                 raise SystemExit(f"{title} exited with {code}")
         print(f"{title:<48}{np.median(times):7.2f} s", flush=True)
 
-    fingers = str(Path(os.environ.get("OCL_TEST_DATA", "../shared/data")) / "fingers")
+    data = Path(os.environ.get("OCL_TEST_DATA", "../shared/data"))
+    fingers, cerebellum = str(data / "fingers"), str(data / "cerebellum")
     ocl = ("-m", "ocl_cli")
     seconds("ocl --help", *ocl, "--help")
     seconds("ocl --version", *ocl, "--version")
@@ -139,6 +143,7 @@ def commands(folder: Path) -> None:
     seconds("classify fingers, one participant", *classify, "--participant-label", "01", repeats=3)
     seconds("classify fingers", *classify, repeats=1)
     seconds("evaluate fingers", *ocl, "evaluate", fingers, "OUT", "group", repeats=1)
+    seconds("evaluate cerebellum", *ocl, "evaluate", cerebellum, "OUT", "group", repeats=1)
     seconds("demo", *ocl, "demo", "OUT", repeats=1)
 
 
