@@ -163,7 +163,8 @@ class Supplement:
             # Noise added to noise is noise, so those rows share one control.
             control = {key: value for key, value in settings.items() if key != "decibels"}
             real = self._seeds(name, settings, seeds, folds).accuracy.mean()
-            return f"{real:.3f} ({self._seeds(f'{name}, as noise', control, seeds[:1], folds).accuracy.mean():.2f})"
+            noise = self._seeds(f"{name}, as noise", control, seeds[:1], folds).accuracy.mean()
+            return f"{real:.3f} ({noise:.2f})"
 
         return pd.DataFrame({name: {title: cell(name, one) for title, one in rows.items()} for name in sets})
 
