@@ -1,6 +1,8 @@
-"""The change in held-out accuracy, in points, when each special case of the method is switched off.
+"""The change in held-out accuracy and log loss when each special case of the method is switched off.
 
-python -m benchmarks.special_cases [CONSTANT...]
+    python -m benchmarks.special_cases [CONSTANT...]
+
+Accuracy is in points, and log loss in hundredths. The latter shows what serves `confidence` alone.
 """
 
 import logging
@@ -9,7 +11,7 @@ import sys
 import numpy as np
 import pandas as pd
 
-from benchmarks.studies import first_runs, folds, held_out, mean, with_rows_dropped
+from benchmarks.studies import first_runs, folds, held_out, mean, with_classes_absent, with_rows_dropped
 from ocl_cli.method.constants import Constants
 
 OFF = {
@@ -31,32 +33,37 @@ OFF = {
     "nu_per_error": 0.0,
     "softening": 1.0,
 }
-STUDIES = ("fingers", "hands", "haxby", "haxby, native", "sherlock, shared task", "weak blocks", "estimates")
+STUDIES = (
+    *("fingers", "hands", "haxby", "haxby, native", "sherlock, shared task"),
+    *("weak blocks", "estimates", "estimates, second factor", "symmetric", "three people, common space"),
+)
 
 
-def scores(constants: Constants) -> pd.Series:
+def scores(constants: Constants) -> pd.DataFrame:
+    """Accuracy and log loss, for each study and each way to hold somebody out."""
     found = {}
     for name in STUDIES:
-        pairs, random = (
-            folds.__wrapped__(name, constants, iterations=0, restarts=50),
-            np.random.default_rng(0),
-        )
-        found[name] = mean(held_out(*pair) for pair in pairs)
+        pairs, random = folds.__wrapped__(name, constants, iterations=0), np.random.default_rng(0)
+        found[name] = [held_out(*pair) for pair in pairs]
         if not first_runs(pairs[0][1]).all():
-            found[f"{name}, run 1"] = mean(held_out(model, one, first_runs(one)) for model, one in pairs)
+            found[f"{name}, run 1"] = [held_out(model, one, first_runs(one)) for model, one in pairs]
         if name in ("fingers", "hands"):
-            dropped = (held_out(model, with_rows_dropped(one, random)) for model, one in pairs * 2)
-            found[f"{name}, dropped"] = mean(dropped)
-    return 100 * pd.Series(found)
+            dropped = [(model, with_rows_dropped(one, random)) for model, one in pairs * 3]
+            absent = [(model, with_classes_absent(one, random)) for model, one in pairs]
+            found[f"{name}, dropped"] = [held_out(*pair) for pair in dropped]
+            found[f"{name}, absent, run 1"] = [held_out(model, one, first_runs(one)) for model, one in absent]
+    measures = {name: (mean(own), mean(own, "surprise")) for name, own in found.items()}
+    return 100 * pd.DataFrame(measures, index=["accuracy", "log loss"])
 
 
 def main() -> None:
     logging.disable(logging.WARNING)
     default = scores(Constants())
-    print("off", *default.index, sep="\t")
-    print("nothing", *default.round(1), sep="\t", flush=True)
-    for name in sys.argv[1:] or OFF:
-        print(name, *(scores(Constants(**{name: OFF[name]})) - default).round(1), sep="\t", flush=True)
+    print("off", "measure", *default.columns, sep="\t")
+    for name in ("nothing", *(sys.argv[1:] or OFF)):
+        table = scores(Constants(**{name: OFF[name]})) - default if name in OFF else default
+        for measure, row in table.round(1).iterrows():
+            print(name, measure, *row, sep="\t", flush=True)
 
 
 if __name__ == "__main__":

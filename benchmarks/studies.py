@@ -45,6 +45,8 @@ SIMULATED: dict[str, dict[str, Any]] = {
     "estimates": {"data": "betaseries", "classes": 8, "trials": 1, "runs": 8, "participants": 10},
     "symmetric": {"data": "betaseries", "geometry": "symmetric", "participants": 10},
     "common space": {"anatomy": "common"},
+    "three people, common space": {"data": "betaseries", "anatomy": "common", "participants": 3}
+    | {"classes": 3, "trials": 8, "shared_anatomy": 0.1},
     "one run, common space": {"anatomy": "common", "runs": 1, "trials": 6},
     "noise": {"signal": 0, "order": "shared"},
     "noise, common space": {"signal": 0, "order": "shared", "anatomy": "common"},
@@ -60,6 +62,8 @@ class Outcome:
     truth: Array
     predicted: Array
     confidence: Array
+    surprise: float
+    """The mean of -log(the chance given to the true class)."""
 
     @property
     def accuracy(self) -> float:
@@ -74,9 +78,11 @@ class Outcome:
 
 @cache
 def study(name: str) -> list[Labelled]:
-    """A real or simulated study, or NAME + ", as noise"."""
+    """A real or simulated study, or NAME + ", as noise" or ", second factor"."""
     if name.endswith(", as noise"):
         return as_noise(study(name.removesuffix(", as noise")))
+    if name.endswith(", second factor"):
+        return with_second_factor(study(name.removesuffix(", second factor")))
     if name in SIMULATED:
         return simulate_participants(SimulationSettings(**SIMULATED[name]))
     opened = open_study(DATA / name.split(",")[0], InputSettings(**REAL[name]))
@@ -107,7 +113,9 @@ def held_out(model: Model, one: Labelled, given: Array | None = None) -> Outcome
     """Decode a participant whose labels are known only where `given`; those samples are not scored."""
     decoding = model.decode(one.participant, known_labels(one, given))
     scored = one.has_class if given is None else one.has_class & ~given
-    return Outcome(one.labels[scored], decoding.predicted[scored], decoding.confidence[scored])
+    chances = decoding.probabilities[scored, model.states.indices(one.labels[scored])]
+    surprise = float(-np.log(chances + 1e-6).mean())
+    return Outcome(one.labels[scored], decoding.predicted[scored], decoding.confidence[scored], surprise)
 
 
 def with_rows_dropped(one: Labelled, random: np.random.Generator) -> Labelled:
@@ -129,6 +137,17 @@ def as_noise(people: Sequence[Labelled]) -> list[Labelled]:
         replace(one, participant=replace(one.participant, samples=samples))
         for one, samples in zip(people, noise, strict=True)
     ]
+
+
+def with_second_factor(people: Sequence[Labelled]) -> list[Labelled]:
+    """Each sample also shows one of two levels, such as speeds, by a pattern that outweighs the classes'."""
+    random, changed = np.random.default_rng(0), []
+    for one in people:
+        samples = np.asarray(one.participant.samples)
+        levels, pattern = random.choice([-0.5, 0.5], len(samples)), random.standard_normal(samples.shape[1])
+        samples = samples + np.outer(levels, pattern * samples.std(0)).astype(np.float32)
+        changed.append(replace(one, participant=replace(one.participant, samples=samples)))
+    return changed
 
 
 def linear(people: Sequence[Labelled], one: Labelled, given: Array | None = None) -> float:
