@@ -466,7 +466,7 @@ def _check_runs(
     times = participant.times
     if times is not None and len(np.unique(times)) < len(times):
         cause = "times repeat, so there seem to be several runs"
-    elif settings.chosen("aligner") == "none":
+    elif settings.reads_voxels:
         return
     elif participant.space is None and participant.shared is None and not calibrated:
         cause = "without a common space or a shared stimulus, only geometry across runs can name the classes"

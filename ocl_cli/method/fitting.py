@@ -13,6 +13,7 @@ from ocl_cli.method.devices import enough_memory
 from ocl_cli.method.encoder import (
     Encoder,
     Series,
+    Smallest,
     Trained,
     average_encoders,
     build_encoder,
@@ -108,7 +109,7 @@ def _fit(
         voxels = np.sort(rank_voxels(training)[: settings.keep_voxels])
     columns = min(len(one.voxels) for one in participants) if voxels is None else len(voxels)
     samples = min(int(one.usable.sum()) for one in participants)
-    start = build_encoder(settings, device, (columns, samples, len(states)))
+    start = build_encoder(settings, device, Smallest(columns, samples, len(states)))
     if not start.architecture.adapts:
         constants = replace(constants, adapting_strengths=())  # So that the search has a fair rival.
     aligner, aligned = kinds.aligner.fit(

@@ -19,7 +19,6 @@ from ocl_cli.method.states import States
 from ocl_cli.method.surrogate import Surrogate
 from ocl_cli.progress import Progress, silent
 from ocl_cli.settings import remedies
-from ocl_cli.settings.base import flag
 
 MUST_AGREE = ("preset", "aligner", "svm_on", "alpha", "proportions")
 """The settings under which the sites' sums were taken."""
@@ -38,8 +37,8 @@ def merge(models: Sequence[Model], progress: Progress = silent) -> Model:
     if first.space is not None and all(model.space == first.space for model in models):
         voxels = reduce(np.intersect1d, [model.voxels for model in models if model.voxels is not None])
     space, voxels = (None, None) if voxels is None or not len(voxels) else (first.space, voxels)
-    # Sums from an earlier release were whitened a little differently, but they still add up.
-    constants = max((model.constants for model in models), key=lambda one: one.adapts)
+    # Sums of an earlier format were whitened a little differently, but they still add up.
+    constants = next((model for model in models if not model.aliases), first).constants
     setup = replace(first.setup, constants=constants, states=states, space=space, voxels=voxels)
     sites = [
         Site(one.aligner, one.setup, len(one.seen) / total, one.states.places(states, one.device))
@@ -77,9 +76,7 @@ def _check(models: Sequence[Model]) -> None:
         raise DataError(f"The models were trained on {' and on '.join(kinds)}. {remedies.SITES_KIND}")
     for name in MUST_AGREE:
         if len(values := sorted({str(model.settings.chosen(name)) for model in models})) > 1:
-            raise DataError(
-                f"The models differ in {flag(name)} ({', '.join(values)}). Fit every site with the same."
-            )
+            raise DataError(remedies.sites_differ(name, values))
     if any(not model.classes for model in models):
         raise DataError(
             "A model without classes cannot be merged. Align the sites' films in one run instead."

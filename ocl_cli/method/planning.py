@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.limits import check_classes
-from ocl_cli.method.encoder import check_start
+from ocl_cli.method.encoder import Smallest, check_start
 from ocl_cli.method.model import Model
 from ocl_cli.method.outline import KINDS, Outline
 from ocl_cli.method.preprocessing.voxels import check_selectable, common_space, common_voxels
 from ocl_cli.method.presets import parts
 from ocl_cli.participant import Labelled
 from ocl_cli.settings import remedies
-from ocl_cli.settings.base import flag
 from ocl_cli.settings.method import MethodSettings
 
 __all__ = [
@@ -75,13 +74,10 @@ def check_plan(settings: MethodSettings, people: Sequence[Outline]) -> None:
     if settings.keep_voxels is not None:
         check_selectable(people)
     if settings.encoder != "ocl" and not aligner.has_class_columns:
-        raise UsageError(
-            f"{flag('encoder')} {settings.encoder} follows the anchor, which {flag('preset')} "
-            f"{settings.preset} does not have."
-        )
+        raise UsageError(remedies.ENCODER_WITHOUT_ANCHOR.format(settings.encoder, settings.preset))
     fitted = [one for one in people if one.classes] or people
     voxels = min(settings.keep_voxels or one.voxels for one in fitted)
-    check_start(settings, voxels, min(one.samples for one in fitted), len(classes))
+    check_start(settings, Smallest(voxels, min(one.samples for one in fitted), len(classes)))
 
 
 def check_training(training: Sequence[Labelled], settings: MethodSettings) -> None:

@@ -106,7 +106,7 @@ class Pretraining:
         gradient, weights = flat[:-2], self.learner.weights
         loss, stopping, length = torch.cat([flat[-2:], gradient.norm()[None]]).tolist()
         self._check_finite(loss + length)
-        if not self.plan.published:
+        if not self.plan.network.reads_voxels:
             gradient *= GRADIENT_LIMIT / max(length, GRADIENT_LIMIT)
         for weight, part in zip(weights, gradient.split([one.numel() for one in weights]), strict=True):
             weight.grad = part.view_as(weight)

@@ -29,7 +29,7 @@ class Plan:
             raise UsageError(f"--encoder {self.network.encoder} has no weights to pretrain.")
         if not self.network.published and self.batch_size % self.data.views:
             raise UsageError(f"--batch-size must be a multiple of --views ({self.data.views}).")
-        if not self.published:
+        if not self.network.reads_voxels:
             return
         dimensions = Architecture.from_settings(self.network).dimensions
         if min(self.rows - 1, self.voxels) < dimensions:
@@ -38,11 +38,6 @@ class Plan:
             raise UsageError(
                 f"{max(self.data.groups)} --groups need --time-points of at least twice as many."
             )
-
-    @property
-    def published(self) -> bool:
-        """Whether the generator and the schedule are the published ones: the network reads voxels."""
-        return self.network.chosen("aligner") == "none"
 
     @property
     def iterations(self) -> int:
@@ -58,7 +53,7 @@ class Plan:
     def rows(self) -> int:
         """T."""
         return self.data.time_points or (
-            {"small": 200, "paper": 2000}[self.network.size] if self.published else 384
+            {"small": 200, "paper": 2000}[self.network.size] if self.network.reads_voxels else 384
         )
 
     @property
@@ -69,19 +64,19 @@ class Plan:
     @property
     def batch_size(self) -> int:
         """Views in one process's batch."""
-        return self.data.batch_size or (2 if self.published else 4 * self.data.views)
+        return self.data.batch_size or (2 if self.network.reads_voxels else 4 * self.data.views)
 
     @property
     def target_rate(self) -> float:
         """As published, or else a mean over about the last fiftieth of the run."""
         iterations = max(self.iterations, 1)
         return self.network.chosen("target_rate") or (
-            1 / iterations if self.published else min(1, 50 / iterations)
+            1 / iterations if self.network.reads_voxels else min(1, 50 / iterations)
         )
 
     def learning_rate(self, iteration: int) -> float:
         """Constant as published, or else a warm-up and a cosine decay."""
-        if self.published:
+        if self.network.reads_voxels:
             return self.network.learning_rate or 1e-3
         done = iteration / (self.iterations + 1)
         return (self.network.learning_rate or 3e-3) * min(1, done / 0.03) * (1 + math.cos(math.pi * done)) / 2
@@ -91,7 +86,7 @@ class Plan:
         key, size, views = (self.network.random_seed, stream), self.batch_size, self.data.views
         if not self.network.published:
             return class_evidence(Draw((*key, index), device), size // views, views, self.rows)
-        if not self.published:
+        if not self.network.reads_voxels:
             columns = Architecture.from_settings(self.network).dimensions
             return log_odds(Draw((*key, index), device), size, self.rows, columns)
         numbers, shape = range(index * size, (index + 1) * size), (self.rows, self.voxels)

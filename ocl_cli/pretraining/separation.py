@@ -23,7 +23,7 @@ def separation(encoder: Encoder | None, plan: Plan, device: str) -> dict[str, fl
     for index in range(plan.data.validation_batches):
         views = plan.batch(TEST, index, device)
         vectors = views.values if encoder is None else embed(encoder, views).vectors
-        if encoder is None and plan.network.published and not plan.published:
+        if encoder is None and plan.network.published and not plan.network.reads_voxels:
             vectors = vectors.softmax(-1)  # As that network reads them.
         labels = views.labels.masked_fill(
             ~views.usable | (views.labels == views.class_counts[:, None]), NO_LABEL

@@ -81,6 +81,11 @@ class NetworkSettings(Settings):
         """Whether the encoder is the published network."""
         return self.preset != "anchored" and self.encoder == "ocl"
 
+    @property
+    def reads_voxels(self) -> bool:
+        """Whether no aligner precedes the encoder, as published."""
+        return self.chosen("aligner") == "none"
+
     def chosen(self, name: str) -> Any:
         """The setting's value, or else the preset's."""
         value = getattr(self, name)

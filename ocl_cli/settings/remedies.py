@@ -1,5 +1,9 @@
 """What a user can do about the method's errors and notes, in terms of the flags. The method names none."""
 
+from collections.abc import Mapping, Sequence
+
+from ocl_cli.settings.base import flag
+
 ONE_KIND = "Select one kind with --input."
 SHARED_TASK_FOR_ALL = "Leave them out, or drop --shared-task."
 TWO_CLASSES = "Check --label-column and --conditions."
@@ -24,6 +28,18 @@ SITES_START = "Give every site the same --init and --random-seed."
 START = "--init takes zero, random, or a folder that `ocl pretrain` has finished."
 FEWER_DIMENSIONS = "Lower --dimensions to at most {}."
 SMALLER_STEPS = "Try a lower --learning-rate."
+HEADS_MISFIT = "--heads {} does not fit --dimensions {}.\nChoose dimensions that are a multiple of the heads."
+ENCODER_WITHOUT_ANCHOR = "--encoder {} follows the anchor, which --preset {} does not have."
+
+
+def sites_differ(setting: str, values: Sequence[str]) -> str:
+    """For models that cannot be merged."""
+    return f"The models differ in {flag(setting)} ({', '.join(values)}). Fit every site with the same."
+
+
+def as_flags(settings: Mapping[str, object]) -> list[str]:
+    """Each setting as it is typed."""
+    return [f"{flag(name)} {value}" for name, value in settings.items()]
 
 
 def more_evidence(*, runs: int, calibrated: bool, shared_stimulus: bool, common_space: bool) -> str:

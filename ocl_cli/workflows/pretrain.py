@@ -83,7 +83,7 @@ def _resumable(out_dir: Path, plan: Plan, overwrite: bool) -> Checkpoint | None:
 
 def _preview(plan: Plan, checkpoint: Checkpoint | None, device: str) -> dict[str, Any]:
     return {
-        "generator": "published" if plan.published else "realistic",
+        "generator": "published" if plan.network.reads_voxels else "realistic",
         "device": device,
         "iterations": plan.iterations,
         "iterations_done": 0 if checkpoint is None else checkpoint.iteration,

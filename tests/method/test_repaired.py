@@ -9,7 +9,7 @@ import torch
 
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.method import fit, fit_by_site, load_model, merge, save_model
-from ocl_cli.method.encoder import Series, build_encoder
+from ocl_cli.method.encoder import Series, Smallest, build_encoder
 from ocl_cli.method.encoder.architecture import WIDTHS
 from ocl_cli.method.encoder.building import ZERO_FOLDER
 from ocl_cli.settings.method import MethodSettings
@@ -84,7 +84,7 @@ def test_sites_train_apart_and_merge(labelled):
 
 @pytest.mark.parametrize(("states", "width"), [(2, 8), (9, 16), (32, 32), (33, 64), (129, 132)])
 def test_a_shipped_start_holds_any_number_of_classes(states, width):
-    encoder = build_encoder(REPAIRED, "cpu", (100, 100, states))
+    encoder = build_encoder(REPAIRED, "cpu", Smallest(100, 100, states))
     assert encoder.pretrained and encoder.architecture.dimensions == width
 
 

@@ -48,14 +48,7 @@ class Decoder:
 
     def predict(self, embedding: Array, setup: Setup) -> Array:
         """(T,) the SVM's class numbers."""
-        if self.classifier is None:
-            return self.class_scores(embedding, setup).argmax(1)
-        votes = self.classifier.scores(self.features(embedding, setup))
-        return np.where(self.contenders(embedding, setup), votes, -np.inf).argmax(1)
-
-    def contenders(self, embedding: Array, setup: Setup) -> Array:
-        """(T, k) True for the classes among which the SVM chooses."""
-        return np.ones((len(embedding), len(setup.states.classes)), bool)
+        return self.class_scores(embedding, setup).argmax(1)
 
     def probabilities(self, embedding: Array, setup: Setup) -> Array:
         """(T, k) the chances of each class, were the classes rightly named."""
@@ -84,10 +77,13 @@ class EvidenceDecoder(Decoder):
         sharpness = max(self.sharpness, setup.constants.least_sharpness) / setup.constants.softening
         return softmax(sharpness * self.class_scores(embedding, setup), axis=1)
 
-    def contenders(self, embedding: Array, setup: Setup) -> Array:
+    def predict(self, embedding: Array, setup: Setup) -> Array:
         """Far from its support vectors an SVM's votes are arbitrary, so it only settles near ties."""
+        if self.classifier is None:
+            return super().predict(embedding, setup)
         chances = self.probabilities(embedding, setup)
-        return chances >= setup.constants.contender_share * chances.max(1, keepdims=True)
+        contends = chances >= setup.constants.contender_share * chances.max(1, keepdims=True)
+        return np.where(contends, self.classifier.scores(self.features(embedding, setup)), -np.inf).argmax(1)
 
     def class_scores(self, embedding: Array, setup: Setup) -> Array:
         return embedding[:, : len(setup.states.classes)].astype(float)

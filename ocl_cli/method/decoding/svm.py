@@ -85,12 +85,12 @@ def fit_classifier(
     -------
     The SVM, or None if the rows have collapsed.
     """
-    quota = max(constants.svm_rows // (classes.max() + 1), constants.least_per_class)
-    parts = [_evenly(rows[classes == label], quota) for label in range(classes.max() + 1)]
     if _collapsed(rows):
         return None
+    quota = max(constants.svm_rows // (classes.max() + 1), constants.least_per_class)
+    parts = [_evenly(rows[classes == label], quota) for label in range(classes.max() + 1)]
     nu = settings.nu
-    if settings.chosen("aligner") != "none":
+    if not settings.reads_voxels:
         means = np.stack([part.mean(0) for part in parts])
         nu = max(nu, _least_nu([part @ means.T - (means**2).sum(1) / 2 for part in parts], constants))
     return _solve(*_stacked(parts), nu, settings)

@@ -6,7 +6,7 @@ published, and `anchored` so that they work on the anchor's coordinates, after t
 
 from ocl_cli.method.encoder.adaptation import Adaptation
 from ocl_cli.method.encoder.base import Encoder, encode
-from ocl_cli.method.encoder.building import average_encoders, build_encoder, check_start
+from ocl_cli.method.encoder.building import Smallest, average_encoders, build_encoder, check_start
 from ocl_cli.method.encoder.lags import attention_by_lag
 from ocl_cli.method.encoder.series import OwnSamples, Series, Steps
 from ocl_cli.method.encoder.smoothing import smooth
@@ -18,6 +18,7 @@ __all__ = [
     "Encoder",
     "OwnSamples",
     "Series",
+    "Smallest",
     "Steps",
     "Trained",
     "attention_by_lag",

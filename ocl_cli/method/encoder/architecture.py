@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ocl_cli.errors import UsageError
-from ocl_cli.settings.base import flag
+from ocl_cli.settings import remedies
 from ocl_cli.settings.network import NetworkSettings
 
 SMALL = {
@@ -46,10 +46,7 @@ class Architecture:
         # The anchored encoder turns each head's channels in pairs.
         multiple = 2 * self.heads if self.kind == "anchored" else self.heads
         if self.token_width % multiple:
-            raise UsageError(
-                f"{flag('heads')} {self.heads} does not fit {flag('dimensions')} {self.dimensions}.\n"
-                "Choose dimensions that are a multiple of the heads."
-            )
+            raise UsageError(remedies.HEADS_MISFIT.format(self.heads, self.dimensions))
 
     @property
     def token_width(self) -> int:
@@ -67,7 +64,7 @@ class Architecture:
         if settings.encoder != "ocl":
             width = settings.smoothing_width if settings.encoder == "smoothing" else None
             return cls(settings.encoder, dimensions=0, heads=1, layers=0, smoothing_width=width)
-        aligned = settings.published and settings.chosen("aligner") != "none"
+        aligned = settings.published and not settings.reads_voxels
         kind: Literal["anchored", "paper"] = "paper" if settings.published else "anchored"
         size = SMALL["aligned" if aligned else kind] if settings.size == "small" else PUBLISHED_SIZE
         shape: dict[str, Any] = size | given(settings, WEIGHT_SETTINGS + FREE_SETTINGS)

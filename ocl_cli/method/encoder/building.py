@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -23,7 +24,6 @@ from ocl_cli.method.encoder.architecture import (
 from ocl_cli.method.encoder.base import Encoder
 from ocl_cli.method.encoder.storage import digest, load_encoder, made_by_pretraining, new_encoder
 from ocl_cli.settings import remedies
-from ocl_cli.settings.base import flag
 from ocl_cli.settings.network import NetworkSettings
 
 logger = logging.getLogger(__name__)
@@ -32,18 +32,24 @@ ZERO_FOLDER = Path(__file__).parent / "zero"
 """OCL_zero, as `ocl pretrain` wrote it. Below it, `repaired` has the published network's for each d."""
 
 
-def check_start(settings: NetworkSettings, voxels: int, samples: int, states: int = 2) -> None:
+class Smallest(NamedTuple):
+    """What the encoder must suit: the participants' fewest voxels and usable samples, and the states."""
+
+    voxels: int
+    samples: int
+    states: int
+
+
+def check_start(settings: NetworkSettings, data: Smallest) -> None:
     """Refuse a start that cannot be read, or that does not suit the smallest participant."""
-    encoder = _start(_sized(settings, voxels, samples, states, _silent), _silent)
-    encoder.check_input(voxels, samples)
-    encoder.check_states(states)
+    encoder = _start(_sized(settings, data, _silent), _silent)
+    encoder.check_input(data.voxels, data.samples)
+    encoder.check_states(data.states)
 
 
-def build_encoder(
-    settings: NetworkSettings, device: str, data: tuple[int, int, int] | None = None
-) -> Encoder:
-    """The encoder that fitting starts from. `data` are the fewest voxels and samples, and the states."""
-    encoder = _start(_sized(settings, *data, logger.warning) if data else settings, logger.warning)
+def build_encoder(settings: NetworkSettings, device: str, data: Smallest | None = None) -> Encoder:
+    """The encoder that fitting starts from."""
+    encoder = _start(_sized(settings, data, logger.warning) if data else settings, logger.warning)
     encoder.start = digest(encoder.state_dict())
     with enough_memory("loading the encoder"):
         return encoder.to(device)
@@ -53,24 +59,28 @@ def _silent(*message: object) -> None:
     pass
 
 
-def _sized(
-    settings: NetworkSettings, voxels: int, samples: int, states: int, warn: Callable[..., None]
-) -> NetworkSettings:
+def _sized(settings: NetworkSettings, data: Smallest, warn: Callable[..., None]) -> NetworkSettings:
     """With the published network's d suited to the data, unless a setting or a start fixes it."""
     if not settings.published or settings.dimensions or settings.init not in ("zero", "random"):
         return settings
     shape = Architecture.from_settings(settings)
-    needed = next((width for width in WIDTHS if width >= states), states) if shape.aligned else 2
+    needed = next((width for width in WIDTHS if width >= data.states), data.states) if shape.aligned else 2
     if settings.size == "small":
         return replace(settings, dimensions=needed) if shape.aligned else settings
-    step, most = shape.heads // math.gcd(2, shape.heads), samples if shape.aligned else min(samples, voxels)
+    return replace(settings, dimensions=_lowered(shape, needed, data, warn))
+
+
+def _lowered(shape: Architecture, needed: int, data: Smallest, warn: Callable[..., None]) -> int:
+    """The largest d that the data and the heads allow, from what is `needed` up to the shape's."""
+    step = shape.heads // math.gcd(2, shape.heads)
+    most = data.samples if shape.aligned else min(data.samples, data.voxels)
     dimensions = min(max(most // step, math.ceil(needed / step)) * step, shape.dimensions)
     if dimensions < shape.dimensions:
-        cause = "usable samples" if most == samples else "voxels"
+        cause = "usable samples" if most == data.samples else "voxels"
         warn(
             "d is lowered from %d to %d: a participant has %d %s.", shape.dimensions, dimensions, most, cause
         )
-    return replace(settings, dimensions=dimensions)
+    return dimensions
 
 
 def _start(settings: NetworkSettings, warn: Callable[..., None]) -> Encoder:
@@ -121,7 +131,7 @@ def _conflicts(stored: Architecture, settings: NetworkSettings) -> list[str]:
     kind = {"preset": _preset(Architecture.from_settings(settings)), "variant": settings.variant}
     wanted = kind | size | given(settings, WEIGHT_SETTINGS)
     found = asdict(stored) | {"preset": _preset(stored)}
-    return [f"{flag(name)} {found[name]}" for name, value in wanted.items() if found[name] != value]
+    return remedies.as_flags({name: found[name] for name, value in wanted.items() if found[name] != value})
 
 
 def _preset(shape: Architecture) -> str:
