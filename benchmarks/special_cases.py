@@ -35,7 +35,7 @@ OFF = {
 }
 STUDIES = (
     *("fingers", "hands", "haxby", "haxby, native", "sherlock, shared task"),
-    *("weak blocks", "estimates", "estimates, second factor", "symmetric", "three people, common space"),
+    *("weak blocks", "estimates", "estimates, second factor", "symmetric", "four people, weak common space"),
 )
 
 

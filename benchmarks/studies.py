@@ -45,8 +45,8 @@ SIMULATED: dict[str, dict[str, Any]] = {
     "estimates": {"data": "betaseries", "classes": 8, "trials": 1, "runs": 8, "participants": 10},
     "symmetric": {"data": "betaseries", "geometry": "symmetric", "participants": 10},
     "common space": {"anatomy": "common"},
-    "three people, common space": {"data": "betaseries", "anatomy": "common", "participants": 3}
-    | {"classes": 3, "trials": 8, "shared_anatomy": 0.1},
+    "four people, weak common space": {"data": "betaseries", "anatomy": "common", "participants": 4}
+    | {"runs": 2, "trials": 6, "signal": 0.25},
     "one run, common space": {"anatomy": "common", "runs": 1, "trials": 6},
     "noise": {"signal": 0, "order": "shared"},
     "noise, common space": {"signal": 0, "order": "shared", "anatomy": "common"},

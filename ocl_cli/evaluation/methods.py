@@ -10,6 +10,7 @@ import numpy as np
 
 from ocl_cli.evaluation.cohort import Scorable
 from ocl_cli.method import Model, fit, fit_by_site, refit_classifier
+from ocl_cli.method.outline import Outline
 from ocl_cli.method.planning import has_linear_map
 from ocl_cli.method.preprocessing.voxels import common_space
 from ocl_cli.method.transfer import Responses, Transfer
@@ -69,7 +70,7 @@ class Method(ABC):
         return None
 
     @staticmethod
-    def fit_grid(given: TrialSettings, participants: Sequence[Participant]) -> list[Changes]:
+    def fit_grid(given: TrialSettings, people: Sequence[Outline]) -> list[Changes]:
         """What the quick search tries, each with a fit of its own."""
         return []
 
@@ -112,10 +113,13 @@ class Ocl(Method):
     classifier_grid = (*NUS, *({"kernel": "rbf", "kernel_scale": scale} for scale in (0.25, 1.0)))
 
     @staticmethod
-    def fit_grid(given: TrialSettings, participants: Sequence[Participant]) -> list[Changes]:
+    def fit_grid(given: TrialSettings, people: Sequence[Outline]) -> list[Changes]:
         if not has_linear_map(given):
             return [{"temperature": 0.1}]
-        return [*({"alpha": alpha} for alpha in (0.25, 0.5) if alpha != given.alpha), {"iterations": 0}]
+        alphas: list[Changes] = [{"alpha": alpha} for alpha in (0.25, 0.5) if alpha != given.alpha]
+        # The default encoder is fine-tuned on volumes alone.
+        is_tuned = given.published or people[0].kind == "volumes"
+        return [*alphas, {"iterations": 0}] if is_tuned else alphas
 
     @property
     def method_settings(self) -> MethodSettings:

@@ -14,7 +14,7 @@ from ocl_cli.bids import Recording, Study, open_study
 from ocl_cli.bids.derivatives import Derivatives
 from ocl_cli.errors import UsageError
 from ocl_cli.evaluation.cross_validation.folds import Fold, outer_folds, participant_splits
-from ocl_cli.evaluation.cross_validation.grids import grid_for, points
+from ocl_cli.evaluation.cross_validation.grids import Grid, grid_for, points
 from ocl_cli.evaluation.cross_validation.runner import Runner
 from ocl_cli.evaluation.design.check import check_design, describe_design
 from ocl_cli.evaluation.experiment import Experiment
@@ -34,7 +34,7 @@ from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
-from ocl_cli.workflows.support.checks import check_freezing, labelled_names
+from ocl_cli.workflows.support.checks import check_freezing, labelled_names, outline_of
 from ocl_cli.workflows.support.evaluate_inputs import check_onsets, read_cohort
 from ocl_cli.workflows.support.evaluate_outputs import remove_outputs, write_outputs
 from ocl_cli.workflows.support.identity import check_start, twin_warnings
@@ -120,10 +120,11 @@ def evaluate(
         "design" in evaluation.controls and has_labels and study.describe(names[0]).kind != "estimates"
     )
     where = plan_where(study, names, method, evaluation)
+    grid = grid_for("ocl", settings, evaluation, [outline_of(study, name) for name in names])
     fits = (
         len(folds) * (1 + len(evaluation.controls))
         if evaluation.searchlight
-        else _count_fits(folds, settings, evaluation, has_design, where.copies)
+        else _count_fits(folds, grid, evaluation, has_design, where.copies)
     )
     design = check_design((name, study.inventory(name).runs) for name in names)
     for sentence in (notes := describe_design(design)):
@@ -217,7 +218,7 @@ def _cohort_names(study: Study) -> tuple[str, ...]:
 
 def _count_fits(
     folds: Sequence[Fold],
-    settings: TrialSettings,
+    grid: Grid,
     evaluation: EvaluationSettings,
     has_design: bool,
     copies: int,
@@ -226,7 +227,6 @@ def _count_fits(
 
     Each region makes a copy of all that.
     """
-    grid = grid_for("ocl", settings, evaluation)
     inner = {one.training for fold in folds for one in participant_splits(fold, evaluation.inner_folds)}
     versions = 1 + len(set(evaluation.controls) - {"design"}) + has_design
     fits = len(inner) * len(grid) * (len(points(grid)) > 1) + len(folds) * versions

@@ -8,7 +8,7 @@ from ocl_cli.evaluation.cross_validation.grids import grid_for, points
 from ocl_cli.evaluation.cross_validation.search import choose
 from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
 
-FILM = SimpleNamespace(shared=object(), times=None)
+FILM = SimpleNamespace(has_shared=True, kind="volumes")
 GIVEN = np.array([0.5, 0.6, 0.7, 0.4, 0.5])
 
 
@@ -41,6 +41,11 @@ def test_the_quick_grid_covers_anchor_encoder_and_classifier_but_respects_the_us
         {"nu", "alpha"}
     )
     assert points(grid())[0] == {} and len(points(grid())) == 7
+
+
+def test_estimates_are_not_fine_tuned_so_the_search_does_not_try_them_without():
+    tried = grid_for("ocl", TrialSettings(), EvaluationSettings(), [SimpleNamespace(kind="estimates")])
+    assert [fit for fit, _ in tried] == [{}, {"alpha": 0.5}]
 
 
 def test_baselines_are_searched_too():

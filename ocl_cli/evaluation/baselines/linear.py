@@ -21,6 +21,7 @@ from ocl_cli.evaluation.baselines.ridge import centred_one_hot, fit_ridge
 from ocl_cli.evaluation.baselines.smoothing import Smoothing
 from ocl_cli.evaluation.cohort import Scorable
 from ocl_cli.evaluation.methods import Answer, Changes, Method
+from ocl_cli.method.outline import Outline
 from ocl_cli.method.preprocessing.voxels import common_space
 from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, Participant, unknown_labels
 from ocl_cli.settings.evaluation import TrialSettings
@@ -62,8 +63,8 @@ class Linear(Method):
         return None if shares_space or (held_out.is_calibrated and has_two_runs) else _NEEDS
 
     @staticmethod
-    def fit_grid(given: TrialSettings, participants: Sequence[Participant]) -> list[Changes]:
-        return Smoothing.fit_grid(given, participants) if participants[0].times is not None else []
+    def fit_grid(given: TrialSettings, people: Sequence[Outline]) -> list[Changes]:
+        return Smoothing.fit_grid(given, people) if people[0].kind == "volumes" else []
 
     @staticmethod
     def expects_proportions(settings: TrialSettings) -> bool:

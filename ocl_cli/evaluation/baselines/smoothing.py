@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ocl_cli.evaluation.cohort import Scorable
 from ocl_cli.evaluation.methods import Changes, Ocl
-from ocl_cli.participant import Participant
+from ocl_cli.method.outline import Outline
 from ocl_cli.settings.evaluation import TrialSettings
 from ocl_cli.settings.method import MethodSettings
 
@@ -23,7 +23,7 @@ class Smoothing(Ocl):
         return None
 
     @staticmethod
-    def fit_grid(given: TrialSettings, participants: Sequence[Participant]) -> list[Changes]:
+    def fit_grid(given: TrialSettings, people: Sequence[Outline]) -> list[Changes]:
         return [{"smoothing_width": 1.5}, {"smoothing_width": 6.0}]
 
     @staticmethod

@@ -12,7 +12,8 @@ from ocl_cli.evaluation.baselines.templates import (
     principal_components,
 )
 from ocl_cli.evaluation.methods import Changes
-from ocl_cli.participant import Array, Participant
+from ocl_cli.method.outline import Outline
+from ocl_cli.participant import Array
 from ocl_cli.settings.evaluation import TrialSettings
 
 _ITERATIONS = 10
@@ -25,8 +26,8 @@ class SharedResponse(TemplateAlignment):
     citation = "Chen et al., 2015"
 
     @staticmethod
-    def fit_grid(given: TrialSettings, participants: Sequence[Participant]) -> list[Changes]:
-        has_film = all(participant.shared is not None for participant in participants)
+    def fit_grid(given: TrialSettings, people: Sequence[Outline]) -> list[Changes]:
+        has_film = all(one.has_shared for one in people)
         return [{"srm_features": 10}, {"srm_features": 60}] if has_film else []
 
     @property

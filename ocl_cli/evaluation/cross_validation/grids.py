@@ -9,7 +9,7 @@ from typing import Any
 from ocl_cli.errors import UsageError
 from ocl_cli.evaluation.cross_validation.tasks import METHODS
 from ocl_cli.evaluation.methods import Changes
-from ocl_cli.participant import Participant
+from ocl_cli.method.outline import Outline
 from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings, parse_grid
 from ocl_cli.settings.method import ClassifierSettings
 
@@ -35,7 +35,7 @@ def grid_for(
     method: str,
     given: TrialSettings,
     evaluation: EvaluationSettings,
-    participants: Sequence[Participant] = (),
+    people: Sequence[Outline],
 ) -> Grid:
     """What the search tries for a method. The quick grid varies one setting at a time."""
     grid: Grid = [({}, ({},))]
@@ -43,7 +43,7 @@ def grid_for(
         grid = _full_grid(parse_grid(evaluation.grid) if evaluation.grid else PAPER_GRID)
     elif evaluation.search == "quick":
         chosen = {name for name, value in vars(TrialSettings()).items() if value != getattr(given, name)}
-        fits, classifiers = METHODS[method].fit_grid(given, participants), METHODS[method].classifier_grid
+        fits, classifiers = METHODS[method].fit_grid(given, people), METHODS[method].classifier_grid
         grid = [({}, ({}, *filter(chosen.isdisjoint, classifiers)))]
         grid += [(fit, ({},)) for fit in filter(chosen.isdisjoint, fits)]
     if method != "ocl" or evaluation.search_limit is None or len(grid) <= evaluation.search_limit:

@@ -14,6 +14,7 @@ from ocl_cli.evaluation.cross_validation.outcomes import Outcome
 from ocl_cli.evaluation.cross_validation.runner import Runner
 from ocl_cli.evaluation.cross_validation.tasks import FoldTask
 from ocl_cli.evaluation.statistics import balanced_accuracy, interval
+from ocl_cli.method.outline import Outline
 from ocl_cli.participant import Array
 from ocl_cli.settings.evaluation import EvaluationSettings
 
@@ -26,9 +27,9 @@ def search(
 ) -> tuple[list[FoldTask], pd.DataFrame, list[str]]:
     """The outer tasks with their chosen settings, a table of every point that was tried, and warnings."""
     cohort = runner.cohorts["none"]
-    participants = [one.participant for one in cohort.values()]
+    people = [Outline.of(one.participant) for one in cohort.values()]
     given = {task.method: task.settings for task in outer}
-    grids = {name: grid_for(name, settings, evaluation, participants) for name, settings in given.items()}
+    grids = {name: grid_for(name, settings, evaluation, people) for name, settings in given.items()}
     inner = [_inner_tasks(task, grids[task.method], cohort, evaluation.inner_folds) for task in outer]
     flat = [task for fits in inner for fit in fits for task in fit]
     finished = runner.run(_sharing_fits(flat), "Searching the grid")

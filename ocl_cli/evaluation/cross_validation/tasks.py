@@ -85,7 +85,8 @@ def run_task(task: FoldTask, cohort: Cohort, device: str, sites: Sequence[Model]
     training, test = task.split(cohort)
     if task.is_film:
         return Outcome(_match_film(task, training, test, device))
-    method = METHODS[task.method](training, task.settings, any(one.known is not None for one in test), device)
+    settings = replace(task.settings, components=0)  # They would cost time, and change no class.
+    method = METHODS[task.method](training, settings, any(one.known is not None for one in test), device)
     if isinstance(method, Merged) and sites:
         method.model = merge(sites)
     if isinstance(method, Ocl) and (task.detailed or task.combinable):

@@ -44,7 +44,7 @@ def check_fits(
         if checked[classes] <= 2:  # Two leave-one-out folds cover everybody; further ones only cost time.
             check_plan(method, people)
         # Those who never train must be like those who do, but that their classes may be any.
-        others = [replace(_outline(study, name), classes=()) for name in targets if name not in outlines]
+        others = [replace(outline_of(study, name), classes=()) for name in targets if name not in outlines]
         if others := [one for one in others if one.space == people[0].space]:
             check_plan(method, people + others)
         for name in targets:
@@ -53,21 +53,22 @@ def check_fits(
 
 def check_decoding(model: Model, study: Study, name: str) -> None:
     """Refuse a model that does not fit this participant."""
-    person = _outline(study, name)
+    person = outline_of(study, name)
     if model.voxels is not None and person.space == model.space:
         person = replace(person, voxels=int(np.isin(model.voxels, study.inventory(name).region.voxels).sum()))
     check_model(model, person)
     _check_calibration(study, name, model.classes)
 
 
-def _outline(study: Study, name: str) -> Outline:
+def outline_of(study: Study, name: str) -> Outline:
+    """The participant as the method sees them before any voxel is read."""
     one = study.describe(name)
     return Outline(name, one.kind, one.samples, one.voxels, one.space, one.has_shared, one.classes, one.site)
 
 
 def _outlines(study: Study, names: Sequence[str]) -> dict[str, Outline]:
     """In a common space, a model has only the voxels that are in everybody's mask."""
-    outlines = {name: _outline(study, name) for name in names}
+    outlines = {name: outline_of(study, name) for name in names}
     spaces = {one.space for one in outlines.values()}
     if len(spaces) != 1 or None in spaces:
         return outlines
