@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ocl_cli.bids.checks.cohort import Outline, check_together
+from ocl_cli.bids.checks.cohort import ShortInventory, check_together
 from ocl_cli.bids.checks.images import check_register
-from ocl_cli.bids.loading.calibration import Answer, read_answers
+from ocl_cli.bids.loading.calibration import GivenLabel, read_answers
 from ocl_cli.bids.loading.digests import content_digest, digest, full_digest
 from ocl_cli.bids.loading.inventory import Inventory, take_inventory
 from ocl_cli.bids.loading.reading import OnCleaned, load
@@ -59,7 +59,7 @@ class Study:
         self._selections = _select(self._datasets, self.wanted, self.inputs, self.remarks)
         self._sites: dict[Dataset, dict[str, set[str]] | None] = {}
         self._registered: set[str] = set()
-        self._outlines: dict[str, Outline] = {}
+        self._outlines: dict[str, ShortInventory] = {}
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -170,7 +170,7 @@ class Study:
         return replace(self, inputs=replace(self.inputs, **changes))
 
     @cached_property
-    def _answers(self) -> list[Answer]:
+    def _answers(self) -> list[GivenLabel]:
         return read_answers(self.inputs.calibration_labels)
 
     def _selection(self, name: str) -> Selection:
@@ -178,13 +178,13 @@ class Study:
             raise NoMatchError(f"sub-{name} is not among the selected participants: {listed(self.names)}.")
         return self._selections[name]
 
-    def _outline(self, name: str) -> Outline:
+    def _outline(self, name: str) -> ShortInventory:
         if name not in self._outlines:
             inventory = self.inventory(name)
             self.remarks.note(f"sub-{name} has {inventory.summary.voxels:,} voxels in its region.")
             if inventory.runs[0].scan.space.casefold() in _PER_RUN_SPACES:  # too slow to do for all spaces
                 self._check_register(inventory)
-            self._outlines[name] = Outline(inventory, self._selection(name).dataset, self.inputs)
+            self._outlines[name] = ShortInventory(inventory, self._selection(name).dataset, self.inputs)
         return self._outlines[name]
 
     def _check_register(self, inventory: Inventory) -> None:

@@ -62,7 +62,7 @@ def volume_grid(image: Any, path: Path) -> VolumeGrid:
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class ImageSeries:
     """A NIfTI or CIFTI file of volumes, or a GIFTI file for each hemisphere."""
 
     paths: tuple[Path, ...]
@@ -118,10 +118,10 @@ class Series:
 
 
 @dataclass(frozen=True, eq=False)
-class Concatenation(Series):
+class Concatenation(ImageSeries):
     """Several series on one grid, end to end."""
 
-    parts: tuple[Series, ...] = ()
+    parts: tuple[ImageSeries, ...] = ()
 
     def read(self, sampler: Sampler, volumes: int | None = None) -> Array:
         starts = np.cumsum([0, *(part.volumes for part in self.parts)]).tolist()
@@ -132,7 +132,7 @@ class Concatenation(Series):
         return result
 
 
-def concatenated(parts: Sequence[Series]) -> Concatenation:
+def concatenated(parts: Sequence[ImageSeries]) -> Concatenation:
     """The series as one."""
     first = parts[0]
     for part in parts:
@@ -151,7 +151,7 @@ def check_grid(path: Path, grid: Grid, first: Path, expected: Grid) -> None:
         )
 
 
-def open_series(path: Path) -> Series:
+def open_series(path: Path) -> ImageSeries:
     """Read a NIfTI or CIFTI header, and make sure that all of the data are there."""
     with reading(path):
         image: Any = nib.load(path, mmap=False)
@@ -160,7 +160,7 @@ def open_series(path: Path) -> Series:
     return series
 
 
-def open_surfaces(paths: Mapping[str, Path]) -> Series:
+def open_surfaces(paths: Mapping[str, Path]) -> ImageSeries:
     """The same for the GIFTI files of the hemispheres L and R, or of one."""
     files = tuple(paths.values())
     if not paths.keys() <= {"L", "R"}:
@@ -168,7 +168,7 @@ def open_surfaces(paths: Mapping[str, Path]) -> Series:
     lengths, vertices = zip(*map(_surface_shape, files), strict=True)
     if len(set(lengths)) > 1:
         raise DataError(f"{files[0]} has {lengths[0]} volumes, but the other hemisphere has {lengths[1]}.")
-    return Series(files, SurfaceGrid(dict(zip(paths, vertices, strict=True))), lengths[0])
+    return ImageSeries(files, SurfaceGrid(dict(zip(paths, vertices, strict=True))), lengths[0])
 
 
 def count_volumes(path: Path) -> int | None:
@@ -178,22 +178,22 @@ def count_volumes(path: Path) -> int | None:
     return None
 
 
-def _open_nifti(image: Any, path: Path) -> Series:
+def _open_nifti(image: Any, path: Path) -> ImageSeries:
     grid, step = volume_grid(image, path), None
     if sum(size > 1 for size in image.shape[3:]) > 1:
         raise DataError(f"{path} has the shape {image.shape}; a series has one axis beyond those of space.")
     if len(image.shape) == 4:
         unit = nib.nifti1.unit_codes.label.get(int(image.header["xyzt_units"]) & 0x38)
         step = float(image.header.get_zooms()[3]) * _SECONDS_PER_UNIT.get(str(unit), 1.0)
-    return Series((path,), grid, math.prod(image.shape[3:]), step, image.dataobj)
+    return ImageSeries((path,), grid, math.prod(image.shape[3:]), step, image.dataobj)
 
 
-def _open_cifti(image: Any, path: Path) -> Series:
+def _open_cifti(image: Any, path: Path) -> ImageSeries:
     axes = [image.header.get_axis(number) for number in range(image.ndim)]
     if len(axes) != 2 or not isinstance(axes[1], nib.cifti2.BrainModelAxis):
         raise DataError(f"{path} is not a dense CIFTI series: its columns are not grayordinates.")
     step = getattr(axes[0], "step", None)
-    return Series((path,), GrayordinateGrid(axes[1]), image.shape[0], step, image.dataobj)
+    return ImageSeries((path,), GrayordinateGrid(axes[1]), image.shape[0], step, image.dataobj)
 
 
 def _surface_shape(path: Path) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ocl_cli.imaging.grids import VolumeGrid
-from ocl_cli.imaging.images import Series
+from ocl_cli.imaging.images import ImageSeries
 from ocl_cli.imaging.sampling import Sampler, nearest
 from ocl_cli.participant import Array
 
@@ -15,7 +15,7 @@ _FEWEST_VOXELS, _MOST_VOXELS = 200, 150_000
 _SHORTEST_AXIS = 6
 
 
-def run_displacements(runs: Sequence[Series], grid: VolumeGrid) -> Array:
+def run_displacements(runs: Sequence[ImageSeries], grid: VolumeGrid) -> Array:
     """(R,) each run's displacement from the most typical one, in voxels. 0 where images show no anatomy."""
     stride = math.ceil((grid.size / _MOST_VOXELS) ** (1 / 3))
     picked = np.arange(grid.size).reshape(grid.shape, order="F")[::stride, ::stride, ::stride]
@@ -31,7 +31,7 @@ def run_displacements(runs: Sequence[Series], grid: VolumeGrid) -> Array:
     return found
 
 
-def _mean_image(run: Series, grid: VolumeGrid, voxels: Array) -> Array | None:
+def _mean_image(run: ImageSeries, grid: VolumeGrid, voxels: Array) -> Array | None:
     """(V,) the mean of a few early volumes; None where voxels differ hardly more than volumes do."""
     assert isinstance(run.grid, VolumeGrid)
     volumes = run.read(Sampler(run.grid, grid, voxels), 8)[-4:].astype(float)

@@ -13,7 +13,7 @@ from ocl_cli import __version__
 from ocl_cli.bids.metadata.confounds import MOTION
 from ocl_cli.participant import Array
 from ocl_cli.settings.simulation import SimulationSettings
-from ocl_cli.synthetic.runs import Bold, Events
+from ocl_cli.synthetic.runs import Bold, SimulatedEvents
 from ocl_cli.synthetic.truth import Truth
 
 TASK, FILM = "categories", "film"
@@ -75,7 +75,7 @@ class ParticipantWriter:
         _save(self._whole_numbers(numbers, truth.voxels, np.uint8), Path(f"{start}_dseg.nii.gz"))
         _table(Path(f"{start}_dseg.tsv"), {"index": np.arange(1, 4), "name": ["planted", "front", "back"]})
 
-    def raw(self, stem: str, bold: Bold, events: Events | None) -> None:
+    def raw(self, stem: str, bold: Bold, events: SimulatedEvents | None) -> None:
         """The series as acquired, and its events."""
         self._series(self._path(stem, "bold.nii.gz"), bold)
         _json(self._path(stem, "bold.json"), self._sidecar(stem))
@@ -90,7 +90,7 @@ class ParticipantWriter:
         self._mask(self._in_space(stem, "desc-brain_mask.nii.gz"), self._truth.voxels)
         _table(self._path(stem, "desc-confounds_timeseries.tsv", PREPROCESSED), _confounds(bold, self._truth))
 
-    def estimates(self, stem: str, values: Array, events: Events) -> None:
+    def estimates(self, stem: str, values: Array, events: SimulatedEvents) -> None:
         """Response estimates with their table and brain mask."""
         _save(self._truth.grid.image(values.T, self._truth.voxels), self._in_space(stem, "betaseries.nii.gz"))
         _table(self._in_space(stem, "betaseries.tsv"), {"trial_type": events.labels})

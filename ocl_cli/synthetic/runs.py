@@ -22,7 +22,7 @@ _FILM_STEP = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class Events:
+class SimulatedEvents:
     """One run's events, in order of time."""
 
     onsets: Array
@@ -46,7 +46,7 @@ class Bold:
     """(T,) False for the first volume, which is too bright."""
 
 
-def make_events(settings: SimulationSettings, truth: Truth, run: int) -> Events:
+def make_events(settings: SimulationSettings, truth: Truth, run: int) -> SimulatedEvents:
     """Each class the same number of times, in a random order that is everybody's or the participant's own."""
     owner = 0 if settings.order == "shared" else truth.number + 1
     rng = np.random.default_rng([settings.random_seed, 4, owner, run])
@@ -55,10 +55,10 @@ def make_events(settings: SimulationSettings, truth: Truth, run: int) -> Events:
     lengths = np.linspace(shortest, longest, settings.classes).round(1)
     durations = lengths[classes] if settings.unequal_events else np.full(len(classes), usual)
     steps = durations + rng.uniform(*_GAPS[settings.design], len(classes))
-    return Events((_LEAD_IN + np.cumsum(steps) - steps).round(1), durations, classes)
+    return SimulatedEvents((_LEAD_IN + np.cumsum(steps) - steps).round(1), durations, classes)
 
 
-def task_bold(settings: SimulationSettings, truth: Truth, events: Events, run: int) -> Bold:
+def task_bold(settings: SimulationSettings, truth: Truth, events: SimulatedEvents, run: int) -> Bold:
     """The design's responses in noise."""
     rng, step = _generator(settings, truth, run), truth.scanner.repetition_time
     times = np.arange(0, events.onsets[-1] + events.durations[-1] + _LEAD_OUT, step)
@@ -79,7 +79,7 @@ def film_bold(settings: SimulationSettings, truth: Truth) -> Bold:
     return _scanned(latent @ truth.basis, truth, _generator(settings, truth, 0))
 
 
-def estimates(settings: SimulationSettings, truth: Truth, events: Events, run: int) -> Array:
+def estimates(settings: SimulationSettings, truth: Truth, events: SimulatedEvents, run: int) -> Array:
     """(E, V) what a first-level model would give: a pattern per event, an offset per run, and noise."""
     rng = _generator(settings, truth, run)
     noise = _spatial_noise(len(events.classes) + 1, truth, rng) * _ESTIMATE_NOISE * truth.scanner.noise
@@ -90,7 +90,7 @@ def _generator(settings: SimulationSettings, truth: Truth, run: int) -> np.rando
     return np.random.default_rng([settings.random_seed, 6, truth.number, run])
 
 
-def _trials(truth: Truth, events: Events, rng: np.random.Generator) -> Array:
+def _trials(truth: Truth, events: SimulatedEvents, rng: np.random.Generator) -> Array:
     return truth.patterns[events.classes] * rng.normal(1, 0.1, (len(events.classes), 1))
 
 

@@ -16,7 +16,7 @@ from ocl_cli.signal.design import design_matrix, strongest_events
 from ocl_cli.signal.estimates import estimate_events
 from ocl_cli.signal.timing import Timing, at_moments
 from ocl_cli.synthetic.files import FILM, MASKS, TASK, ParticipantWriter, write_top_level
-from ocl_cli.synthetic.runs import Bold, Events, estimates, film_bold, make_events, task_bold
+from ocl_cli.synthetic.runs import Bold, SimulatedEvents, estimates, film_bold, make_events, task_bold
 from ocl_cli.synthetic.truth import TEMPLATE, Truth, make_truth
 
 Samples = Literal["volumes", "events"]
@@ -99,7 +99,7 @@ def _check_size(settings: SimulationSettings) -> None:
         )
 
 
-def _paradigm(settings: SimulationSettings, truth: Truth) -> dict[int, Events]:
+def _paradigm(settings: SimulationSettings, truth: Truth) -> dict[int, SimulatedEvents]:
     return {run: make_events(settings, truth, run) for run in range(1, settings.runs + 1)}
 
 
@@ -129,7 +129,7 @@ def _cleaned(runs: list[Bold], truth: Truth) -> list[tuple[Array, Cleaner]]:
 
 
 def _samples(
-    values: Array, cleaner: Cleaner, events: Events, truth: Truth, samples: Samples
+    values: Array, cleaner: Cleaner, events: SimulatedEvents, truth: Truth, samples: Samples
 ) -> dict[str, Array]:
     timing = Timing(0.0, truth.scanner.repetition_time, len(values))
     responses = design_matrix(timing.times, timing.step, events.onsets, events.durations, "spm")

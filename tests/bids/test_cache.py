@@ -9,7 +9,7 @@ import pytest
 
 from ocl_cli.bids.loading import cache, digests
 from ocl_cli.errors import DataError
-from ocl_cli.imaging.images import Series
+from ocl_cli.imaging.images import ImageSeries
 from ocl_cli.participant import StoredMatrix
 from tests.bids.builder import SHAPE, noise
 
@@ -33,8 +33,8 @@ def flip(path, position):
 
 def test_the_cache_serves_until_an_input_or_the_region_changes(tree, tmp_path, monkeypatch):
     tree.run()
-    reads, read = [], Series.read
-    monkeypatch.setattr(Series, "read", lambda *given: reads.append(1) or read(*given))
+    reads, read = [], ImageSeries.read
+    monkeypatch.setattr(ImageSeries, "read", lambda *given: reads.append(1) or read(*given))
 
     def load(**settings):
         return tree.load(work_dir=tmp_path / "work", **settings).participant.samples

@@ -74,7 +74,7 @@ def test_problems_of_all_kinds_are_listed_at_once(tree):
 def test_input_past_a_limit_is_refused_before_reading(tree, monkeypatch, limit, remedy):
     tree.run()
     monkeypatch.setattr(limits, limit, 2)
-    monkeypatch.delattr(images.Series, "read")
+    monkeypatch.delattr(images.ImageSeries, "read")
     with pytest.raises(DataError, match=f"limit is 2.*{remedy}"):
         tree.open()
 

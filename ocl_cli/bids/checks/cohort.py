@@ -8,7 +8,7 @@ from ocl_cli.bids.checks.classes import check_contrasts, check_numbers, check_sp
 from ocl_cli.bids.checks.images import check_intersection
 from ocl_cli.bids.checks.shared import Stimuli, check_labels, check_order, read_stimuli
 from ocl_cli.bids.checks.tested import check_tested
-from ocl_cli.bids.loading.calibration import Answer
+from ocl_cli.bids.loading.calibration import GivenLabel
 from ocl_cli.bids.loading.inventory import Inventory
 from ocl_cli.bids.metadata.labels import REST, Vocabulary, plain_name
 from ocl_cli.bids.query.layout import Dataset
@@ -19,7 +19,7 @@ from ocl_cli.participant import BACKGROUND, UNKNOWN, is_class
 from ocl_cli.settings.inputs import InputSettings
 
 
-class Outline:
+class ShortInventory:
     """The little that is kept of an inventory, for a study of any size."""
 
     def __init__(self, inventory: Inventory, dataset: Dataset, inputs: InputSettings) -> None:
@@ -51,9 +51,9 @@ class Outline:
 
 
 def check_together(
-    outlines: Sequence[Outline],
+    outlines: Sequence[ShortInventory],
     inputs: InputSettings,
-    answers: Sequence[Answer],
+    answers: Sequence[GivenLabel],
     is_everybody: bool,
     remarks: Remarks,
     decodes: bool = True,
@@ -75,7 +75,7 @@ def check_together(
 
 
 def _check_conditions(
-    outlines: Sequence[Outline], inputs: InputSettings, is_everybody: bool, remarks: Remarks
+    outlines: Sequence[ShortInventory], inputs: InputSettings, is_everybody: bool, remarks: Remarks
 ) -> None:
     summaries = [one.summary for one in outlines]
     check_numbers(summaries, inputs.label_column, remarks)
@@ -94,7 +94,7 @@ def _check_conditions(
     check_contrasts(summaries, shares, has_rest, inputs.label_column, remarks)
 
 
-def _check_shared(outlines: Sequence[Outline], inputs: InputSettings, remarks: Remarks) -> None:
+def _check_shared(outlines: Sequence[ShortInventory], inputs: InputSettings, remarks: Remarks) -> None:
     if inputs.shared_task is None:
         return
     lacking = [one.name for one in outlines if not one.stimuli and not one.shared_labels]
@@ -123,7 +123,7 @@ def _check_shared(outlines: Sequence[Outline], inputs: InputSettings, remarks: R
 
 
 def _check_calibration(
-    outlines: Sequence[Outline], inputs: InputSettings, answers: Sequence[Answer], remarks: Remarks
+    outlines: Sequence[ShortInventory], inputs: InputSettings, answers: Sequence[GivenLabel], remarks: Remarks
 ) -> None:
     names = [one.name for one in outlines]
     if inputs.calibration_task:
@@ -142,7 +142,7 @@ def _check_calibration(
         remarks.warn(f"{inputs.calibration_labels} gives no trial_type for any selected participant.")
 
 
-def _check_voxels(outlines: Sequence[Outline], remarks: Remarks) -> None:
+def _check_voxels(outlines: Sequence[ShortInventory], remarks: Remarks) -> None:
     summaries = [one.summary for one in outlines]
     kinds = {summary.kind: summary.name for summary in summaries}
     if len(kinds) > 1:

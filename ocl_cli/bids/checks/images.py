@@ -9,7 +9,7 @@ import numpy as np
 from ocl_cli.errors import OclError
 from ocl_cli.findings import Remarks, listed
 from ocl_cli.imaging.grids import Grid, VolumeGrid
-from ocl_cli.imaging.images import Series
+from ocl_cli.imaging.images import ImageSeries
 from ocl_cli.imaging.masks import read_mask
 from ocl_cli.imaging.registration import run_displacements
 from ocl_cli.imaging.sampling import Sampler
@@ -38,7 +38,7 @@ def check_intersection(masks: Mapping[str, Array], remedy: str, remarks: Remarks
 
 
 def check_in_brain(
-    mask: Path, grid: Grid, voxels: Array, run: Series, brain_masks: Sequence[Path], remarks: Remarks
+    mask: Path, grid: Grid, voxels: Array, run: ImageSeries, brain_masks: Sequence[Path], remarks: Remarks
 ) -> None:
     """Name a mask most of which lies outside the brain masks, or else where the first volume is dark."""
     if not isinstance(grid, VolumeGrid):
@@ -61,7 +61,7 @@ def check_in_brain(
             )
 
 
-def check_register(runs: Sequence[Series], remarks: Remarks) -> None:
+def check_register(runs: Sequence[ImageSeries], remarks: Remarks) -> None:
     """Name one participant's BOLD runs whose anatomy lies elsewhere than in the others."""
     if not runs or not isinstance(runs[0].grid, VolumeGrid):
         return

@@ -7,11 +7,11 @@ from ocl_cli.bids.query.scans import Scan
 from ocl_cli.bids.query.selection import Selection
 from ocl_cli.errors import DataError, NoMatchError
 from ocl_cli.findings import Remarks, listed
-from ocl_cli.imaging.images import Series
+from ocl_cli.imaging.images import ImageSeries
 from ocl_cli.settings.inputs import InputSettings
 
 
-def check_grids(selection: Selection, series: Mapping[Scan, Series], inputs: InputSettings) -> None:
+def check_grids(selection: Selection, series: Mapping[Scan, ImageSeries], inputs: InputSettings) -> None:
     """A frozen map belongs to its voxels, so a test run is not interpolated unless `--resample` asks."""
     first = selection.main[0]
     for scan in selection.tested:

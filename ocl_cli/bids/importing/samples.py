@@ -14,7 +14,7 @@ from ocl_cli.findings import Remarks, listed
 from ocl_cli.imaging import matrices
 from ocl_cli.imaging.files import read_start
 from ocl_cli.imaging.grids import Grid, VolumeGrid
-from ocl_cli.imaging.images import Series, open_series, open_surfaces
+from ocl_cli.imaging.images import ImageSeries, open_series, open_surfaces
 from ocl_cli.imaging.sampling import Sampler
 from ocl_cli.participant import Array
 
@@ -66,7 +66,7 @@ def open_source(source: Source, count: int, remarks: Remarks) -> Contents:
     return Contents(path, series.grid, partial(_read_image, path), is_image=True)
 
 
-def _open_image(path: Path) -> Series:
+def _open_image(path: Path) -> ImageSeries:
     name = path.name.lower()
     if "{hemi}" in str(path):
         return open_surfaces({side: Path(str(path).replace("{hemi}", side)) for side in "LR"})

@@ -8,7 +8,7 @@ import numpy as np
 from ocl_cli.atomic import atomic_path
 from ocl_cli.bids.loading.digests import content_digest, digest, full_digest
 from ocl_cli.bids.loading.regions import Region
-from ocl_cli.imaging.images import Series
+from ocl_cli.imaging.images import ImageSeries
 from ocl_cli.imaging.sampling import Sampler
 from ocl_cli.participant import Array, Matrix, StoredMatrix
 
@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 STORE_FROM_BYTES = 8 * 2**20
 
 
-def masked(series: Series, region: Region, fwhm: float | None, work_dir: Path | None) -> Array:
+def masked(series: ImageSeries, region: Region, fwhm: float | None, work_dir: Path | None) -> Array:
     """(volumes, V) uncleaned values: from the work folder, if the image and the region are as they were."""
     if work_dir is None:
         return series.read(Sampler(series.grid, region.grid, region.voxels, fwhm))

@@ -58,7 +58,7 @@ def _short(entities: Mapping[str, str]) -> str:
 
 
 @dataclass(frozen=True)
-class Answer:
+class GivenLabel:
     """A filled-in row of `--calibration-labels`."""
 
     table: Table
@@ -69,7 +69,7 @@ class Answer:
     cell: str
 
 
-def read_answers(path: Path | None) -> list[Answer]:
+def read_answers(path: Path | None) -> list[GivenLabel]:
     """The answers in a table, or in all tables of suggestions below a folder."""
     if path is None:
         return []
@@ -86,7 +86,7 @@ def read_answers(path: Path | None) -> list[Answer]:
             strict=True,
         )
         answers += [
-            Answer(table, line, name.removeprefix("sub-"), re.split(r"[/\\]", file)[-1], row, cell)
+            GivenLabel(table, line, name.removeprefix("sub-"), re.split(r"[/\\]", file)[-1], row, cell)
             for line, (name, file, row, cell) in enumerate(columns)
             if not is_missing(cell)
         ]
@@ -94,7 +94,7 @@ def read_answers(path: Path | None) -> list[Answer]:
 
 
 def answered_labels(
-    answers: Sequence[Answer], name: str, runs: Sequence[Run], vocabulary: Vocabulary
+    answers: Sequence[GivenLabel], name: str, runs: Sequence[Run], vocabulary: Vocabulary
 ) -> Labels:
     """One participant's answers on its samples, and `UNKNOWN` elsewhere."""
     starts = np.cumsum([0, *map(len, runs)])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ocl_cli.bids.checks.tested import check_grids
-from ocl_cli.bids.loading.calibration import Answer, answered_labels, calibration_runs
+from ocl_cli.bids.loading.calibration import GivenLabel, answered_labels, calibration_runs
 from ocl_cli.bids.loading.matching import by_part, with_conditions
 from ocl_cli.bids.loading.recording import Summary
 from ocl_cli.bids.loading.regions import Region, find_region
@@ -18,7 +18,7 @@ from ocl_cli.bids.query.scans import Scan
 from ocl_cli.bids.query.selection import Selection
 from ocl_cli.errors import DataError
 from ocl_cli.findings import Problems, Remarks, listed
-from ocl_cli.imaging.images import Series
+from ocl_cli.imaging.images import ImageSeries
 from ocl_cli.limits import check_size
 from ocl_cli.participant import UNKNOWN, Array, Labels, is_class, unknown_labels
 from ocl_cli.settings.inputs import InputSettings
@@ -44,11 +44,15 @@ class Inventory:
 
 
 def take_inventory(
-    selection: Selection, site: str | None, inputs: InputSettings, answers: Sequence[Answer], remarks: Remarks
+    selection: Selection,
+    site: str | None,
+    inputs: InputSettings,
+    answers: Sequence[GivenLabel],
+    remarks: Remarks,
 ) -> Inventory:
     """Read and check everything but the voxels, raising all problems together."""
     name, problems, scans = selection.name, Problems(), (*selection.main, *selection.calibration)
-    series: dict[Scan, Series] = problems.each(Scan.open, selection.scans)
+    series: dict[Scan, ImageSeries] = problems.each(Scan.open, selection.scans)
     is_film = selection.main[0].task == (inputs.shared_task or "-").removeprefix("task-")
     inputs = replace(inputs, samples="volumes") if is_film else inputs
     if inputs.samples == "volumes":

@@ -16,7 +16,7 @@ from ocl_cli.errors import DataError, UsageError
 from ocl_cli.findings import Problems, Remarks
 from ocl_cli.imaging.atlases import Part, split_atlas
 from ocl_cli.imaging.grids import Grid, VolumeGrid
-from ocl_cli.imaging.images import Series
+from ocl_cli.imaging.images import ImageSeries
 from ocl_cli.imaging.masks import VOLUME, Mask, read_mask
 from ocl_cli.imaging.sampling import Sampler, lattice
 from ocl_cli.limits import MAX_VOXELS
@@ -44,7 +44,7 @@ class Region:
 
 def find_region(
     selection: Selection,
-    series: dict[Scan, Series],
+    series: dict[Scan, ImageSeries],
     site: str | None,
     inputs: InputSettings,
     remarks: Remarks,
@@ -90,7 +90,9 @@ def _read_names(mask: Mask) -> None:
         mask.names[VOLUME] = dict(zip(table.texts("name"), table.numbers("index"), strict=True))
 
 
-def _common_grid(first: Scan, series: dict[Scan, Series], inputs: InputSettings, remarks: Remarks) -> Grid:
+def _common_grid(
+    first: Scan, series: dict[Scan, ImageSeries], inputs: InputSettings, remarks: Remarks
+) -> Grid:
     grid = series[first].grid
     if not isinstance(grid, VolumeGrid) and (inputs.resample or inputs.smooth):
         raise UsageError("--resample and --smooth are for volumes. Process surfaces with wb_command first.")
@@ -164,7 +166,7 @@ def _intersection(paths: Sequence[Path], grid: Grid, remarks: Remarks) -> Array:
     return voxels
 
 
-def _field_of_view(series: Series, grid: Grid) -> Array:
+def _field_of_view(series: ImageSeries, grid: Grid) -> Array:
     """Every voxel. In a large volume, most of which is empty, only those with a value early in the run."""
     source = series.grid
     if not isinstance(source, VolumeGrid):

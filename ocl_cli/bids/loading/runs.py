@@ -19,7 +19,7 @@ from ocl_cli.bids.query.layout import Dataset
 from ocl_cli.bids.query.scans import Scan
 from ocl_cli.errors import DataError, MissingInputError, OclError, UsageError
 from ocl_cli.findings import Problems, Remarks
-from ocl_cli.imaging.images import Concatenation, Series
+from ocl_cli.imaging.images import Concatenation, ImageSeries
 from ocl_cli.participant import Array, Labels, unknown_labels
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.signal.cleaning import Cleaner, make_cleaner
@@ -32,7 +32,7 @@ class Run:
     """One file's samples, as far as headers and tables describe them."""
 
     scan: Scan
-    series: Series
+    series: ImageSeries
     stored: Array
     """(T,) over all acquired volumes, True for those that the image still holds."""
     labels: Labels
@@ -71,7 +71,7 @@ class RunReader:
     vocabulary: Vocabulary
     remarks: Remarks
 
-    def read(self, scan: Scan, series: Series, with_events: bool = True) -> Run:
+    def read(self, scan: Scan, series: ImageSeries, with_events: bool = True) -> Run:
         """Describe a file. Without events, its samples are unlabelled volumes."""
         if not scan.is_bold:
             return self._estimates(scan, series)
@@ -139,7 +139,7 @@ class RunReader:
             message = f"{events - reached} of the {events} events of {run.scan.file.path.name} got no volume."
             (self.remarks.note if reached else self.remarks.warn)(message)
 
-    def _estimates(self, scan: Scan, series: Series) -> Run:
+    def _estimates(self, scan: Scan, series: ImageSeries) -> Run:
         every, column = np.ones(series.volumes, dtype=bool), self.inputs.label_column
         run = Run(scan, series, every, unknown_labels(series.volumes), every, np.arange(series.volumes), {})
         if isinstance(series, Concatenation):

@@ -9,7 +9,7 @@ from pathlib import Path
 from ocl_cli.bids.query.names import GRID, VERSIONS, BidsFile, natural, spell, unpadded
 from ocl_cli.errors import UsageError
 from ocl_cli.findings import Remarks, listed
-from ocl_cli.imaging.images import Series, concatenated, open_series, open_surfaces
+from ocl_cli.imaging.images import ImageSeries, concatenated, open_series, open_surfaces
 
 BOLD_FORMATS = {".nii.gz": "NIfTI", ".nii": "NIfTI", ".dtseries.nii": "CIFTI", ".func.gii": "GIFTI"}
 FORMATS = BOLD_FORMATS | {".dscalar.nii": "CIFTI", ".shape.gii": "GIFTI", ".gii": "GIFTI"}
@@ -62,7 +62,7 @@ class Scan:
         """Its files by the condition that their names give."""
         return {name: list(files) for name, files in groupby(self.files, lambda file: file.condition)}
 
-    def open(self) -> Series:
+    def open(self) -> ImageSeries:
         """Read the headers."""
         parts = [
             open_surfaces({file.entities.get("hemi", "L"): file.path for file in files})

@@ -57,7 +57,7 @@ class Runner:
         if all(one.design for one in real.values()):
             self.cohorts["design"] = real  # Its labels and shapes. Workers draw the samples.
         self.executor, self.device, self.kept, self.progress = executor, device, kept, progress
-        self.source = Source(scratch / f"{uuid.uuid4().hex}.pickle")
+        self.source = CohortFile(scratch / f"{uuid.uuid4().hex}.pickle")
         self._worker = _Worker(self.source, device)
         with atomic_path(self.source.path) as temporary, temporary.open("wb") as stream:
             pickle.dump(self.cohorts, stream)
@@ -109,7 +109,7 @@ class Runner:
 
 
 @dataclass(frozen=True)
-class Source:
+class CohortFile:
     """The scratch file from which jobs read the data."""
 
     path: Path
@@ -125,7 +125,7 @@ class Source:
 class _Worker:
     """The jobs. They carry only names and paths, and write their own results."""
 
-    source: Source
+    source: CohortFile
     device: str
 
     def fit_site(self, folder: Path, task: FoldTask) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.evaluation.cohort import seed_for
-from ocl_cli.evaluation.cross_validation.runner import Source, caught_warnings
+from ocl_cli.evaluation.cross_validation.runner import CohortFile, caught_warnings
 from ocl_cli.evaluation.experiment import Experiment
 from ocl_cli.evaluation.regions.runners import CombiningRunner, Key, RegionRunner
 from ocl_cli.evaluation.results import Results
@@ -64,7 +64,7 @@ class _Job:
     """It carries no data: a worker cuts its region out of the evaluation's scratch file."""
 
     experiment: Experiment
-    source: Source
+    source: CohortFile
     device: str
     kept: Path
 

@@ -15,7 +15,7 @@ from ocl_cli.evaluation import statistics, tables
 from ocl_cli.evaluation.cohort import Cohort
 from ocl_cli.evaluation.cross_validation.folds import Fold, progressive_folds
 from ocl_cli.evaluation.cross_validation.outcomes import Outcome, load_outcome, save_outcome
-from ocl_cli.evaluation.cross_validation.runner import Runner, Source, kept_outcome
+from ocl_cli.evaluation.cross_validation.runner import CohortFile, Runner, kept_outcome
 from ocl_cli.evaluation.experiment import Experiment
 from ocl_cli.evaluation.searchlight.results import SearchlightResults
 from ocl_cli.evaluation.searchlight.sweep import PROGRESSIVE, states_of, sweep
@@ -140,7 +140,7 @@ class _Sweeps:
 
 @dataclass(frozen=True)
 class _Worker:
-    source: Source
+    source: CohortFile
     settings: MethodSettings
     device: str
 

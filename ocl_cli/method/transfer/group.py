@@ -72,7 +72,7 @@ class Frame(NamedTuple):
         return np.searchsorted(self.voxels, one.voxels)
 
 
-class Source(NamedTuple):
+class MapInput(NamedTuple):
     """What a map reads of one participant, or of the mean of several."""
 
     samples: Array
@@ -81,7 +81,7 @@ class Source(NamedTuple):
     """(penalties, T, S)"""
 
     @classmethod
-    def of(cls, one: Responses, stimulus: Array, penalties: Sequence[float]) -> "Source":
+    def of(cls, one: Responses, stimulus: Array, penalties: Sequence[float]) -> "MapInput":
         """Given `Frame.stimulus`. Penalties are relative to a response's squared length, which is V."""
         samples = np.asarray(one.samples, np.float32) / np.float32(one.scale)
         count, width = stimulus.shape
@@ -103,28 +103,28 @@ class Sources:
         self.frame, self.penalties, self.size = frame, penalties, len(people)
         rows, width = len(frame.moments), 0 if frame.voxels is None else len(frame.voxels)
         # In double precision the sums are exact, so that taking somebody out leaves no trace of them.
-        self._sums = Source(np.zeros((rows, width)), np.zeros((len(penalties), rows, len(frame.shared))))
+        self._sums = MapInput(np.zeros((rows, width)), np.zeros((len(penalties), rows, len(frame.shared))))
         self._rows, self._voxels = np.zeros((rows, 1), np.float32), np.zeros(width, np.float32)
         for one in people:
-            own, has_row = self._by_moment(one, Source.of(one, frame.stimulus(one), penalties))
+            own, has_row = self._by_moment(one, MapInput.of(one, frame.stimulus(one), penalties))
             self._sums.coefficients[:] += own.coefficients
             self._rows += has_row
             if width:
                 self._sums.samples[:, frame.columns(one)] += own.samples
                 self._voxels[frame.columns(one)] += 1
 
-    def without(self, one: Responses, source: Source) -> Source:
+    def without(self, one: Responses, source: MapInput) -> MapInput:
         """The others' mean at each of the frame's moments, on this participant's voxels; zero where none."""
         own, has_row = self._by_moment(one, source)
         rows = _reciprocal(self._rows - has_row)
         coefficients = (self._sums.coefficients - own.coefficients).astype(np.float32) * rows
         if self.frame.voxels is None:
-            return Source(np.zeros_like(own.samples), coefficients)
+            return MapInput(np.zeros_like(own.samples), coefficients)
         columns = self.frame.columns(one)
         samples = (self._sums.samples[:, columns] - own.samples).astype(np.float32) * rows
-        return Source(samples * (_reciprocal(self._voxels[columns] - 1) * (self.size - 1)), coefficients)
+        return MapInput(samples * (_reciprocal(self._voxels[columns] - 1) * (self.size - 1)), coefficients)
 
-    def _by_moment(self, one: Responses, own: Source) -> tuple[Source, Array | int]:
+    def _by_moment(self, one: Responses, own: MapInput) -> tuple[MapInput, Array | int]:
         """The mean of the samples of each of the frame's moments, and (M, 1) whether there is any."""
         if np.array_equal(one.moments, self.frame.moments):
             return own, 1
@@ -133,7 +133,7 @@ class Sources:
         shares = (1 / np.bincount(places)[places]).astype(np.float32)
         mean = csr_array((shares, (places, rows)), (len(self.frame.moments), len(one.moments)))
         coefficients = np.stack([mean @ part for part in own.coefficients])
-        return Source(mean @ own.samples, coefficients), np.isin(self.frame.moments, one.moments)[:, None]
+        return MapInput(mean @ own.samples, coefficients), np.isin(self.frame.moments, one.moments)[:, None]
 
 
 def _union(parts: Iterable[Array]) -> Array:

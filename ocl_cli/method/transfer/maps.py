@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from ocl_cli.method.transfer.group import Frame, Responses, Source, Sources
+from ocl_cli.method.transfer.group import Frame, MapInput, Responses, Sources
 from ocl_cli.method.transfer.validation import choose_weights
 from ocl_cli.participant import Array
 
@@ -23,7 +23,7 @@ class Transfer:
     def __init__(self, people: Sequence[Responses], common_space: bool) -> None:
         self.people, self.frame = people, Frame.of(people, common_space)
         self.weights = choose_weights(people, common_space)
-        self._last: tuple[Responses, Source] | None = None
+        self._last: tuple[Responses, MapInput] | None = None
 
     def predicted(self, one: Responses, moments: Array) -> Array:
         """(T, V) the participant's samples at these moments, from the others'; zero where they have none."""
@@ -46,19 +46,19 @@ class Transfer:
         if self.frame.voxels is not None:
             _, here, there = np.intersect1d(one.voxels, reference.voxels, return_indices=True)
             samples[:, there] = own.samples[:, here]
-        placed = Source(samples, own.coefficients)
+        placed = MapInput(samples, own.coefficients)
         return self._carry(placed, self.frame.stimulus(reference)) * np.float32(reference.scale)
 
     def components(self, one: Responses, count: int) -> Array:
         """(T, at most `count`) their samples on the leading components of everybody's stimulus."""
         return self._source(one).coefficients[0] @ self._courses[:, :count]
 
-    def _carry(self, source: Source, target: Array) -> Array:
+    def _carry(self, source: MapInput, target: Array) -> Array:
         return self.weights.anatomy * source.samples + self.weights.function * source.coefficients[0] @ target
 
-    def _source(self, one: Responses) -> Source:
+    def _source(self, one: Responses) -> MapInput:
         if self._last is None or self._last[0] is not one:
-            self._last = one, Source.of(one, self.frame.stimulus(one), [self.weights.penalty])
+            self._last = one, MapInput.of(one, self.frame.stimulus(one), [self.weights.penalty])
         return self._last[1]
 
     @cached_property

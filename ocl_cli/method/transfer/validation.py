@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from ocl_cli.method.transfer.group import Frame, Responses, Source, Sources
+from ocl_cli.method.transfer.group import Frame, MapInput, Responses, Sources
 from ocl_cli.participant import Array, Rows, Stimulus
 
 FEWEST_MOMENTS = 4
@@ -66,7 +66,7 @@ class _Centred(Rows):
 def _products(one: Responses, sources: Sources) -> Array:
     """(penalties, 3, 3) the inner products of the two terms and the participant's own responses."""
     stimulus, rows = sources.frame.stimulus(one), np.searchsorted(sources.frame.moments, one.moments)
-    others = sources.without(one, own := Source.of(one, stimulus, sources.penalties))
+    others = sources.without(one, own := MapInput.of(one, stimulus, sources.penalties))
     terms = np.broadcast_arrays(others.samples[rows], others.coefficients[:, rows] @ stimulus, own.samples)
     flat = np.stack(terms, axis=1).reshape(len(sources.penalties), 3, -1)
     return flat @ flat.mT
