@@ -70,6 +70,11 @@ def _headline(results: Results) -> list[str]:
             f"It beat all {tests['design'].draws} surrogates of the design, so only more --surrogates could "
             f"lower that test's p. Against exchanged class names, {format_p(tests['group'].p)}."
         )
+    if results.above_chance and row.low <= row.balanced_chance:
+        sentences.append(
+            "The test shows decoding in these participants. The interval is for the mean of further ones, "
+            "and still includes chance: it takes more participants to narrow it."
+        )
     return sentences
 
 

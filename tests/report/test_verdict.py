@@ -8,8 +8,8 @@ from ocl_cli.evaluation.results import Results
 from ocl_cli.report.verdict import better_shift, verdict
 
 
-def results(group=0.001, design=None, smallest=0.001, p_t=0.01, p_flips=0.01, control=(), **details):
-    ours = {"method": "ocl", "control": "none", "balanced_accuracy": 0.6, "low": 0.5, "high": 0.7}
+def results(group=0.001, design=None, smallest=0.001, p_t=0.01, p_flips=0.01, control=(), low=0.5, **details):
+    ours = {"method": "ocl", "control": "none", "balanced_accuracy": 0.6, "low": low, "high": 0.7}
     summary = pd.DataFrame([ours | {"chance": 0.25, "balanced_chance": 0.25, "participants": 12}])
     tests = pd.DataFrame({"test": ["group", "design"], "p": [group, design], "smallest_p": [smallest, 0.04]})
     permuted = {"method": "ocl", "control": "permuted", "expected": 0.25, "collapsed": 0, "flagged": False}
@@ -70,6 +70,7 @@ def test_the_verdict_follows_the_larger_p_and_the_alarms_about_ocl(changes, p, a
     ("changes", "phrase"),
     [
         ({"group": 0.125, "smallest": 0.125}, "too small to reach p < 0.05"),
+        ({"low": 0.0}, "still includes chance"),
         ({"p_t": 0.2}, "do not both tell it from srm"),
         ({"p_flips": 0.2}, "do not both tell it from srm"),
         ({"control": {"expected": 0.5}}, "weak control"),
