@@ -29,10 +29,10 @@ OFF = {
     "absence_odds": 0.0,
     "most_calibrated": 0,
     "prior_trust": 0.0,
-    "template_prior": 0.0,
     "nu_per_error": 0.0,
-    "softening": 1.0,
 }
+ON = {"template_prior": 0.5, "softening": 2.0}
+"""New fits do without these, so they are switched on."""
 STUDIES = (
     *("fingers", "hands", "haxby", "haxby, native", "sherlock, shared task"),
     *("weak blocks", "estimates", "estimates, second factor", "symmetric", "four people, weak common space"),
@@ -59,9 +59,10 @@ def scores(constants: Constants) -> pd.DataFrame:
 def main() -> None:
     logging.disable(logging.WARNING)
     default = scores(Constants())
-    print("off", "measure", *default.columns, sep="\t")
-    for name in ("nothing", *(sys.argv[1:] or OFF)):
-        table = scores(Constants(**{name: OFF[name]})) - default if name in OFF else default
+    print("changed", "measure", *default.columns, sep="\t")
+    changes = OFF | ON
+    for name in ("nothing", *(sys.argv[1:] or changes)):
+        table = default if name == "nothing" else scores(Constants(**{name: changes[name]})) - default
         for measure, row in table.round(1).iterrows():
             print(name, measure, *row, sep="\t", flush=True)
 

@@ -38,8 +38,6 @@ class Constants:
     # Class templates
     template_ridge: float = 0.05
     """Stabilises the inverse of the templates' Gram matrix."""
-    template_prior: float = 0.5
-    """Pulls the Wiener filter toward the plain mean templates."""
     least_shared: float = 0.01
     """The share of the templates' variance that is always taken to be common to people."""
     prior_trust: float = 0.5
@@ -172,10 +170,8 @@ class Constants:
     """The prior SD of the weight of a score with unit spread. It keeps weights finite where nothing errs."""
 
     # The nu-SVM
-    softening: float = 2.0
-    """The temperature of the probabilities that it reads. On log-odds, far rivals would bend a boundary."""
     least_sharpness: float = 0.1
-    """Keeps those probabilities from being constant."""
+    """It reads probabilities, as on log-odds far rivals would bend a boundary. This keeps them varying."""
     svm_rows: int = 2400
     """A kernel SVM's time grows faster than its rows, so it gets an even selection of about so many."""
     least_per_class: int = 40
@@ -188,3 +184,9 @@ class Constants:
     """On class evidence it chooses only among classes whose chance is at least this share of the best."""
     nu_per_error: float = 3.5
     """Below twice the share of errors, nu leaves no margin and the boundary is arbitrary."""
+
+    # Off in new fits, because they gain nothing. Stored models that used them keep their answers.
+    template_prior: float = 0.0
+    """Pulls the Wiener filter toward the plain mean templates."""
+    softening: float = 1.0
+    """The temperature of the probabilities that the nu-SVM reads."""

@@ -7,7 +7,13 @@ from torch import Tensor
 from ocl_cli.method.encoder import Encoder
 from ocl_cli.method.model import checksum
 
-FORMAT_1_CONSTANTS: dict[str, Any] = {"anatomy_ridge": 0.5, "contender_share": 0.0, "evidence_rows": 2400}
+FORMAT_1_CONSTANTS: dict[str, Any] = {
+    "anatomy_ridge": 0.5,
+    "contender_share": 0.0,
+    "evidence_rows": 2400,
+    "template_prior": 0.5,
+    "softening": 2.0,
+}
 """The constants that were different then. When a default in `Constants` changes, its old value goes here."""
 
 
