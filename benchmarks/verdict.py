@@ -34,12 +34,15 @@ from ocl_cli.workflows.support.evaluate_inputs import read_cohort
 
 KINDS = {
     "unequal-durations": ("events", 40, 0.18),
-    "back-to-back": ("events", 40, 0.2),
-    "always-first": ("volumes", 40, 0.4),
+    "back-to-back": ("events", 40, 0.22),
+    "always-first": ("volumes", 40, 1.0),
     "moving-head": ("events", 40, 0.14),
     "private-patterns": ("volumes", 200, 0.15),
 }
-"""The samples, the number of null studies, and the patterns that score about 0.8 without the confound."""
+"""The samples, the number of null studies, and the patterns that score about 0.8 without the confound.
+
+With one block of each class in a run, as in `always-first`, no patterns take single volumes above 0.7.
+"""
 STRENGTHS = (1.0, 0.5, 2.0)
 """Taken in turn. Private patterns are half as strong."""
 

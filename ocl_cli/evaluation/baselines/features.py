@@ -40,8 +40,8 @@ def on_voxels(participant: Participant, values: Array, voxels: Array) -> Array:
 def amplitudes(participant: Participant) -> Array:
     """(T, V) the samples standardised as for ocl, but with each event's own amplitude.
 
-    ocl evens out the noise of long and short events. That would cost a linear SVM accuracy, and it has no
-    need of it: it cannot read a duration from a norm.
+    ocl evens out the noise of long and short events. That would cost a linear SVM accuracy, so the baselines
+    keep the advantage, though in spatially correlated noise an amplitude gives a duration partly away.
     """
     scale = 1 if participant.noise_scale is None else participant.noise_scale[:, None].astype(np.float32)
     return _once(participant, "amplitudes", lambda: _standardised(participant) * scale)
