@@ -116,3 +116,14 @@ def test_an_evaluation_of_bold_freezes_every_method_and_has_its_controls(simulat
     assert not summary["alarms"] and not (tmp_path / "out/group/search.tsv").exists()
     distances = table(tmp_path / "out/group/rdms.tsv")
     assert len(distances) == 3 * 3 and (distances.distance > 0).all() and set(distances.n_runs) == {3}
+
+
+def test_only_the_planted_region_carries_over_to_the_second_task(simulated, tmp_path):
+    settings = {"participants": 6, "data": "betaseries", "anatomy": "common", "shared_anatomy": 0.8}
+    study = with_second_task(simulated(**settings, runs=5, voxels=200), tmp_path / "study")
+    tasks = ("--task", "categories", "--test-task", "imagery")
+    regions = ("--regions", study / "derivatives/masks/atlas_dseg.nii.gz")
+    lean = ("--folds", "2", "--baselines", "none", "--controls", "none", *QUICK)
+    succeed("evaluate", study, tmp_path / "out", "group", *tasks, *regions, *lean)
+    assert list(table(tmp_path / "out/group/regions.tsv").p < 0.05) == [True, False, False, True]
+    assert set(table(tmp_path / "out/group/scores.tsv").n_samples) == {12}
