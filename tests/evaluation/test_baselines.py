@@ -10,6 +10,7 @@ from scipy.stats import ortho_group
 from ocl_cli.evaluation.baselines import BASELINES, own, templates
 from ocl_cli.evaluation.baselines.procrustes import procrustes_template
 from ocl_cli.evaluation.baselines.srm import srm_template
+from ocl_cli.evaluation.baselines.svm import fit_svm
 from ocl_cli.evaluation.cross_validation.folds import Fold
 from ocl_cli.evaluation.cross_validation.tasks import FoldTask, run_task
 from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
@@ -136,3 +137,13 @@ def test_obstacles_name_the_remedy():
     assert "common space" in obstacle("linear", one_run, [one_run])
     assert "two or more" in obstacle("own", one_run, [])
     assert obstacle("own", scorable(list("abab"), runs=[0, 0, 1, 1]), []) is None
+
+
+@pytest.mark.parametrize(("distance", "is_raised"), [(0.5, True), (6.0, False)])
+def test_the_svm_gets_a_larger_nu_only_where_classes_overlap(distance, is_raised):
+    labels = np.arange(1000) % 2
+    samples = np.random.default_rng(0).standard_normal((1000, 50))
+    samples[:, 0] += distance * labels
+    fitted = fit_svm(samples @ samples.T, labels, 0.5)
+    assert (fitted.nu > 0.5) == is_raised and not fitted.fit_status_
+    assert (fitted.predict(samples @ samples.T) == labels.astype(str)).mean() > 0.6

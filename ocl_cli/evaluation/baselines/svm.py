@@ -18,11 +18,11 @@ from ocl_cli.evaluation.baselines.proportions import (
     unit_spread,
 )
 from ocl_cli.evaluation.methods import NUS, Answer, Changes, Method
-from ocl_cli.method.decoding.svm import feasible_nu
+from ocl_cli.method.decoding.svm import SOLVER_STEPS_PER_ROW, feasible_nu
 from ocl_cli.method.preprocessing.voxels import columns_of
 from ocl_cli.participant import BACKGROUND, Array, Labelled, Labels, Participant
 
-_MOST_STEPS = 1_000_000
+_FEWEST_STEPS = 5000
 
 
 def fit_svm(gram: Array, labels: Array, nu: float) -> NuSVC:
@@ -37,18 +37,23 @@ def fit_svm(gram: Array, labels: Array, nu: float) -> NuSVC:
     labels : array of shape (N,)
     nu : float
         The most that may lie inside a margin, as a share. It is lowered where the class sizes rule it out.
+        Where classes overlap by more, there is no margin and the solver would run for minutes toward an
+        arbitrary boundary. It is then stopped, and tries again with nu halfway to 1.
     """
     labels = labels.astype(str)
     counts = np.unique(labels, return_counts=True)[1]
     if len(counts) < 2:
         raise DataError("Its training samples show fewer than two classes.")
-    svm = NuSVC(nu=feasible_nu(counts, nu), kernel="precomputed", max_iter=_MOST_STEPS, break_ties=True)
+    steps = max(SOLVER_STEPS_PER_ROW * 2 * int(counts.max()), _FEWEST_STEPS)
+    svm = NuSVC(nu=feasible_nu(counts, nu), kernel="precomputed", max_iter=steps, break_ties=True)
     try:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             warnings.filterwarnings("ignore", "The number of unique classes")  # A film's scenes occur once.
-            return svm.fit(gram, labels)
+            while svm.fit(gram, labels).fit_status_ and svm.nu < feasible_nu(counts, 1):
+                svm.set_params(nu=feasible_nu(counts, (svm.nu + 1) / 2))
     except ValueError as error:
         raise DataError(f"Its samples collapsed, and the SVM found no solution ({error}).") from error
+    return svm
 
 
 def svm_scores(svm: NuSVC, products: Array) -> Array:
