@@ -23,6 +23,8 @@ from ocl_cli.method.preprocessing.voxels import columns_of
 from ocl_cli.participant import BACKGROUND, Array, Labelled, Labels, Participant
 
 _FEWEST_STEPS = 5000
+_NO_MARGIN = 1000
+"""A dual coefficient, for rows of unit length, beyond which the margin has all but vanished."""
 
 
 def fit_svm(gram: Array, labels: Array, nu: float) -> NuSVC:
@@ -37,8 +39,8 @@ def fit_svm(gram: Array, labels: Array, nu: float) -> NuSVC:
     labels : array of shape (N,)
     nu : float
         The most that may lie inside a margin, as a share. It is lowered where the class sizes rule it out.
-        Where classes overlap by more, there is no margin and the solver would run for minutes toward an
-        arbitrary boundary. It is then stopped, and tries again with nu halfway to 1.
+        Where classes overlap by more, there is no margin: the boundary is arbitrary, and the solver can
+        run for minutes. It then tries again with nu halfway to 1.
     """
     labels = labels.astype(str)
     counts = np.unique(labels, return_counts=True)[1]
@@ -49,11 +51,15 @@ def fit_svm(gram: Array, labels: Array, nu: float) -> NuSVC:
     try:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             warnings.filterwarnings("ignore", "The number of unique classes")  # A film's scenes occur once.
-            while svm.fit(gram, labels).fit_status_ and svm.nu < feasible_nu(counts, 1):
+            while _lacks_margin(svm.fit(gram, labels), gram) and svm.nu < feasible_nu(counts, 1):
                 svm.set_params(nu=feasible_nu(counts, (svm.nu + 1) / 2))
     except ValueError as error:
         raise DataError(f"Its samples collapsed, and the SVM found no solution ({error}).") from error
     return svm
+
+
+def _lacks_margin(svm: NuSVC, gram: Array) -> bool:
+    return bool(svm.fit_status_ or np.abs(svm.dual_coef_).max() * gram.diagonal().mean() > _NO_MARGIN)
 
 
 def svm_scores(svm: NuSVC, products: Array) -> Array:
