@@ -30,9 +30,10 @@ OFF = {
     "most_calibrated": 0,
     "prior_trust": 0.0,
     "nu_per_error": 0.0,
+    "softening": 1.0,
 }
-ON = {"template_prior": 0.5, "softening": 2.0}
-"""New fits do without these, so they are switched on."""
+ON = {"template_prior": 0.5}
+"""New fits do without it, so it is switched on."""
 STUDIES = (
     *("fingers", "hands", "haxby", "haxby, native", "sherlock, shared task"),
     *("weak blocks", "estimates", "estimates, second factor", "symmetric", "four people, weak common space"),

@@ -170,8 +170,10 @@ class Constants:
     """The prior SD of the weight of a score with unit spread. It keeps weights finite where nothing errs."""
 
     # The nu-SVM
+    softening: float = 2.0
+    """The temperature of the probabilities that it reads. On log-odds, far rivals would bend a boundary."""
     least_sharpness: float = 0.1
-    """It reads probabilities, as on log-odds far rivals would bend a boundary. This keeps them varying."""
+    """Keeps those probabilities from being constant."""
     svm_rows: int = 2400
     """A kernel SVM's time grows faster than its rows, so it gets an even selection of about so many."""
     least_per_class: int = 40
@@ -185,8 +187,6 @@ class Constants:
     nu_per_error: float = 3.5
     """Below twice the share of errors, nu leaves no margin and the boundary is arbitrary."""
 
-    # Off in new fits, because they gain nothing. Stored models that used them keep their answers.
+    # Off in new fits, because it gains nothing. Stored models that used it keep their answers.
     template_prior: float = 0.0
     """Pulls the Wiener filter toward the plain mean templates."""
-    softening: float = 1.0
-    """The temperature of the probabilities that the nu-SVM reads."""

@@ -12,7 +12,6 @@ FORMAT_1_CONSTANTS: dict[str, Any] = {
     "contender_share": 0.0,
     "evidence_rows": 2400,
     "template_prior": 0.5,
-    "softening": 2.0,
 }
 """The constants that were different then. When a default in `Constants` changes, its old value goes here."""
 

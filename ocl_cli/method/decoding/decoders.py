@@ -62,7 +62,7 @@ class Decoder:
 
 @dataclass(frozen=True)
 class EvidenceDecoder(Decoder):
-    """For embeddings whose first columns are class scores: a nu-SVM on their probabilities."""
+    """For embeddings whose first columns are class scores: a nu-SVM on their softened probabilities."""
 
     @classmethod
     def fit(cls, target: Array, online: Array, classes: Array, setup: Setup) -> Self:
