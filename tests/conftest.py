@@ -23,6 +23,11 @@ settings.load_profile("ocl")
 SMALL_STUDY = {"participants": 4, "runs": 3, "classes": 3, "voxels": 64}
 
 
+def pytest_collection_modifyitems(items):
+    """Whole commands take longest, so they start first, and no worker waits for one at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "workflows")
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder that holds fingers, hands, haxby, sherlock and trees."""

@@ -29,14 +29,12 @@ class WhitenedVoxels:
         )
 
     def rmatmat(self, weights: Tensor) -> Tensor:
-        product = weights.new_zeros(self._count, weights.shape[1])
-        product[self._places] = self._whitened.rmatmat(weights)[self._columns]
-        return product
+        return _moved(self._whitened.rmatmat(weights), self._columns, self._places, self._count)
 
     def readout(self, weights: Tensor) -> Readout:
-        own = weights.new_zeros(self._own_count, weights.shape[1])
-        own[self._columns] = weights[self._places]
-        return Readout.of_whitened(self._whitened, own)
+        return Readout.of_whitened(
+            self._whitened, _moved(weights, self._places, self._columns, self._own_count)
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +76,11 @@ class Anatomy(Evidence):
 
     def merge_components(self, parts: Sequence[Tensor]) -> Tensor:
         return _leading(torch.cat(list(parts)).T, min(map(len, parts)))
+
+
+def _moved(matrix: Tensor, rows: Tensor, places: Tensor, count: int) -> Tensor:
+    """(count, m) with these rows at those places. Plain indexing takes three times as long."""
+    return matrix.new_zeros(count, matrix.shape[1]).index_copy_(0, places, matrix.index_select(0, rows))
 
 
 def _patterns(participant: Participant, count: int, alpha: float, ridge: float, setup: Setup) -> Tensor:
