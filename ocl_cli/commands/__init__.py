@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ocl_cli import __version__
 from ocl_cli.commands.arguments import choose_command
 from ocl_cli.commands.boutiques import descriptor
-from ocl_cli.commands.options import help_text, parse
+from ocl_cli.commands.catalogue import OVERVIEW
 from ocl_cli.commands.terminal import printable
 from ocl_cli.errors import InputOutputError, OclError, UsageError, is_out_of_memory
 
@@ -39,13 +39,22 @@ def _dispatch(words: list[str]) -> None:
     elif {"--bids-exec-spec", "--bids_exec_spec"} & set(words):
         print(descriptor())
     elif not words:
-        raise UsageError(f"Give a command.\n\n{help_text(None)}")
+        raise UsageError(f"Give a command.\n\n{OVERVIEW}")
     elif {"-h", "--help"} & set(words):
-        print(help_text(choose_command(words)))
+        print(_help(words))
     else:
         from ocl_cli.commands.job import run_job
+        from ocl_cli.commands.options import parse
 
         run_job(parse(words))
+
+
+def _help(words: list[str]) -> str:
+    if (command := choose_command(words)) is None:
+        return OVERVIEW
+    from ocl_cli.commands.options import help_text
+
+    return help_text(command)
 
 
 def _explained(error: Exception) -> OclError:

@@ -131,3 +131,22 @@ LAUNCHER_COMMANDS = {"participant": COMMANDS["align"], "group": COMMANDS["evalua
 """What `ocl BIDS_DIR OUT_DIR LEVEL` means."""
 
 LAUNCHER_OPTIONS = COMMANDS["align"].options | COMMANDS["evaluate"].options
+
+OVERVIEW = """\
+Usage: ocl COMMAND [ARGUMENTS] [OPTIONS]
+   or: ocl BIDS_DIR OUT_DIR participant|group [OPTIONS]
+
+Align and decode fMRI across participants with Orthogonal Contrastive Learning.
+
+Without a command, the level participant means align, and group means evaluate.
+See 'ocl COMMAND --help' for a command's flags, and try 'ocl demo OUT_DIR' first.
+
+Commands:
+{commands}
+
+Options:
+  --version         Print the version.
+  --bids-exec-spec  Print a Boutiques descriptor of the form without a command.
+  -h, --help        Print this help.""".format(
+    commands="\n".join(f"  {name:<10}{text}" for name, text in HELP.items())
+)

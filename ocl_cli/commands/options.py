@@ -21,23 +21,6 @@ from ocl_cli.settings.base import as_path, choices, flag, is_list, item_kind
 
 _ParserError: Any = typer.BadParameter.__base__  # Lives in click or in Typer, by version.
 
-_OVERVIEW = """\
-Usage: ocl COMMAND [ARGUMENTS] [OPTIONS]
-   or: ocl BIDS_DIR OUT_DIR participant|group [OPTIONS]
-
-Align and decode fMRI across participants with Orthogonal Contrastive Learning.
-
-Without a command, the level participant means align, and group means evaluate.
-See 'ocl COMMAND --help' for a command's flags, and try 'ocl demo OUT_DIR' first.
-
-Commands:
-{commands}
-
-Options:
-  --version         Print the version.
-  --bids-exec-spec  Print a Boutiques descriptor of the form without a command.
-  -h, --help        Print this help."""
-
 
 def parse(words: Sequence[str]) -> Invocation:
     """Check a whole command line, with its config file, before anything heavy is imported."""
@@ -53,10 +36,8 @@ def parse(words: Sequence[str]) -> Invocation:
     return Invocation(command, paths, level, values, tuple(words), warnings)
 
 
-def help_text(command: Command | None) -> str:
-    """The help of one command, with its flags in sections, or the overview."""
-    if command is None:
-        return _OVERVIEW.format(commands="\n".join(f"  {name:<10}{text}" for name, text in HELP.items()))
+def help_text(command: Command) -> str:
+    """The help of one command, with its flags in sections."""
     context = typer.Context(_typer_command(command), max_content_width=110)
     page = context.make_formatter()
     page.write(f"{_usage(command)}\n\n{HELP[command.name]}\n")
