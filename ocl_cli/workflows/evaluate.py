@@ -120,12 +120,11 @@ def evaluate(
         "design" in evaluation.controls and has_labels and study.describe(names[0]).kind != "estimates"
     )
     where = plan_where(study, names, method, evaluation)
-    grid = grid_for("ocl", settings, evaluation, [outline_of(study, name) for name in names])
-    fits = (
-        len(folds) * (1 + len(evaluation.controls))
-        if evaluation.searchlight
-        else _count_fits(folds, grid, evaluation, has_design, where.copies)
-    )
+    if evaluation.searchlight:
+        fits = len(folds) * (1 + len(evaluation.controls))
+    else:
+        grid = grid_for("ocl", settings, evaluation, [outline_of(study, name) for name in names])
+        fits = _count_fits(folds, grid, evaluation, has_design, where.copies)
     design = check_design((name, study.inventory(name).runs) for name in names)
     for sentence in (notes := describe_design(design)):
         logger.info("Design: %s", sentence)

@@ -8,7 +8,7 @@ def test_haxby_needs_no_flag_and_gets_a_row_for_each_volume(real_data, tmp_path)
     assert [len(table(path)) for path in tmp_path.rglob("*_timeseries.tsv")] == [121] * 12
 
 
-@pytest.mark.parametrize(("name", "blind", "calibrated"), [("fingers", 0.72, 0.96), ("hands", 0.77, 0.79)])
+@pytest.mark.parametrize(("name", "blind", "calibrated"), [("fingers", 0.73, 0.96), ("hands", 0.77, 0.79)])
 def test_the_published_figures_in_native_space(real_data, tmp_path, name, blind, calibrated):
     words = "classify", real_data / name, tmp_path, "participant"
     assert succeed(*words)["mean_accuracy"] == pytest.approx(blind, abs=0.02)

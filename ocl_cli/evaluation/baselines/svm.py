@@ -18,7 +18,7 @@ from ocl_cli.evaluation.baselines.proportions import (
     unit_spread,
 )
 from ocl_cli.evaluation.methods import NUS, Answer, Changes, Method
-from ocl_cli.method.decoding.svm import SOLVER_STEPS_PER_ROW, feasible_nu
+from ocl_cli.method.decoding.svm import feasible_nu, solver_steps
 from ocl_cli.method.preprocessing.voxels import columns_of
 from ocl_cli.participant import BACKGROUND, Array, Labelled, Labels, Participant
 
@@ -46,7 +46,7 @@ def fit_svm(gram: Array, labels: Array, nu: float) -> NuSVC:
     counts = np.unique(labels, return_counts=True)[1]
     if len(counts) < 2:
         raise DataError("Its training samples show fewer than two classes.")
-    steps = max(SOLVER_STEPS_PER_ROW * 2 * int(counts.max()), _FEWEST_STEPS)
+    steps = max(solver_steps(counts), _FEWEST_STEPS)
     svm = NuSVC(nu=feasible_nu(counts, nu), kernel="precomputed", max_iter=steps, break_ties=True)
     try:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

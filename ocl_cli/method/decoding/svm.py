@@ -19,8 +19,6 @@ logger = logging.getLogger(__name__)
 
 ROWS_AT_A_TIME = 1000
 """Bounds the memory of the kernel while predicting."""
-SOLVER_STEPS_PER_ROW = 20
-"""Bounds the solver, which would never end on rows that cannot be told apart."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +65,11 @@ def feasible_nu(class_counts: Sequence[int] | Array, nu: float) -> float:
     """`nu`, or a little under the largest value that the rarest and the commonest class allow."""
     counts = [count for count in class_counts if count]
     return float(min(nu, 0.9 * 2 * min(counts) / (min(counts) + max(counts))))
+
+
+def solver_steps(class_counts: Array) -> int:
+    """Twenty for each row of the largest pair. The solver would never end on rows that look alike."""
+    return 20 * 2 * int(class_counts.max())
 
 
 def fit_classifier(
@@ -148,7 +151,7 @@ def _solve(embedding: Array, classes: Array, nu: float, settings: MethodSettings
         logger.info("The class sizes do not allow nu = %g; using %.3g.", settings.nu, nu)
     # The solver's tolerance is absolute, so it is given rows of unit spread.
     spread = embedding.var(0).sum() ** 0.5
-    steps = SOLVER_STEPS_PER_ROW * 2 * int(np.bincount(classes).max())
+    steps = solver_steps(np.bincount(classes))
     svm = NuSVC(nu=nu, kernel=settings.kernel, gamma=settings.kernel_scale, max_iter=steps)
     try:
         with warnings.catch_warnings():
