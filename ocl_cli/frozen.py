@@ -14,7 +14,7 @@ from ocl_cli.method.preprocessing.standardise import standardise_like
 from ocl_cli.method.recognition import guard_decoding
 from ocl_cli.participant import Array, Labels, Participant
 
-_SHRINKAGE, _RANK_TOLERANCE = 0.1, 1e-9
+_RANK_TOLERANCE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,8 @@ class FrozenParticipant:
         """`columns` takes the participant's columns back to the order in which the user has them."""
         alignment = model.freeze(guard_decoding(participant, known, model.fingerprints), known)
         weights = (alignment.filters() * alignment.voxel_scale[:, None]).cpu().numpy().astype(float)
-        patterns = _patterns(standardise_like(participant, torch.ones(len(weights))).dense().numpy(), weights)
+        centred = standardise_like(participant, torch.ones(len(weights))).dense().numpy()
+        patterns = _patterns(centred, weights, model.constants.inverse_shrinkage)
         baseline = np.asarray(participant.samples).mean(axis=0, dtype=float)
         offsets = alignment.offsets().cpu().numpy()
         return cls(
@@ -102,9 +103,9 @@ class FrozenParticipant:
         return self.baseline_ if baseline is None else _checked(baseline, len(self.baseline_), "baseline")
 
 
-def _patterns(centred: Array, weights: Array) -> Array:
-    """(W' C W)^+ W' C. The covariance C is shrunk, so that few samples still invert every direction."""
-    crossed = centred.T @ (centred @ weights) + _SHRINKAGE * np.square(centred).sum(axis=0)[:, None] * weights
+def _patterns(centred: Array, weights: Array, shrinkage: float) -> Array:
+    """(W' C W)^+ W' C, for the shrunk covariance C."""
+    crossed = centred.T @ (centred @ weights) + shrinkage * np.square(centred).sum(axis=0)[:, None] * weights
     gram = weights.T @ crossed
     # Columns of one length let the rank be judged apart from their units.
     lengths = np.sqrt(np.outer(gram.diagonal(), gram.diagonal())) + 1e-30

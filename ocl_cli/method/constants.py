@@ -169,6 +169,30 @@ class Constants:
     weight_prior: float = 5.0
     """The prior SD of the weight of a score with unit spread. It keeps weights finite where nothing errs."""
 
+    # The frozen map
+    least_spread: float = 0.1
+    """Of the mean. A class that the participant never showed is not raised to the others' level."""
+    inverse_shrinkage: float = 0.1
+    """Of the covariance that inverts the map, so that few samples still invert every direction."""
+
+    # Regions combined
+    region_floor: float = 0.3
+    """Times the chance level, added to each probability, so that no region can veto a class."""
+    least_region_weight: float = 1e-4
+    """Breaks ties where no region has earned any weight."""
+    most_weighed_values: int = 2**15
+    """Rows x classes that a region brings to the weighing."""
+
+    # Suggested labels
+    doubt_left: float = 0.1
+    """The share of the doubt about names that one label leaves: naming a cluster constrains all others."""
+    repeat_discount: float = 0.5
+    """A further label from the same cluster is worth less, which spreads the questions out."""
+
+    # Merging
+    surrogate_rows: int = 1000
+    """About the length of the simulated run that stands for a site when the classifier is fitted again."""
+
     # The nu-SVM
     softening: float = 2.0
     """The temperature of the probabilities that it reads. On log-odds, far rivals would bend a boundary."""

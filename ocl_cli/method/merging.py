@@ -38,7 +38,7 @@ def merge(models: Sequence[Model], progress: Progress = silent) -> Model:
         voxels = reduce(np.intersect1d, [model.voxels for model in models if model.voxels is not None])
     space, voxels = (None, None) if voxels is None or not len(voxels) else (first.space, voxels)
     # Sums of an earlier format were whitened a little differently, but they still add up.
-    constants = next((model for model in models if not model.aliases), first).constants
+    constants = max(models, key=lambda model: model.format_version).constants
     setup = replace(first.setup, constants=constants, states=states, space=space, voxels=voxels)
     sites = [
         Site(one.aligner, one.setup, len(one.seen) / total, one.states.places(states, one.device))
@@ -56,7 +56,7 @@ def merge(models: Sequence[Model], progress: Progress = silent) -> Model:
     )
     random, series = torch.Generator().manual_seed(merged.settings.random_seed), []
     for model, site in zip(models, sites, strict=True):
-        run = cast(Surrogate, model.surrogate).draw(random).to(model.device)
+        run = cast(Surrogate, model.surrogate).draw(constants.surrogate_rows, random).to(model.device)
         values = merged.aligner.translate(run, site, setup)
         series.append(replace(run, values=values, labels=site.places.argmax(0)[run.classes]))
         progress("Refitting the classifier", len(series), len(models))

@@ -1,4 +1,4 @@
-"""Reading models of format 1, which keep their answers and their digest."""
+"""Models of earlier formats. Each is verified as it was stored, and keeps its answers and its digest."""
 
 from typing import Any
 
@@ -7,24 +7,52 @@ from torch import Tensor
 from ocl_cli.method.encoder import Encoder
 from ocl_cli.method.model import checksum
 
-FORMAT_1_CONSTANTS: dict[str, Any] = {
+DAMAGED = "the contents do not match their checksum"
+
+_FORMAT_1_CONSTANTS = {
     "anatomy_ridge": 0.5,
     "contender_share": 0.0,
     "evidence_rows": 2400,
     "template_prior": 0.5,
 }
-"""The constants that were different then. When a default in `Constants` changes, its old value goes here."""
+"""Format 1 stored no constants. These differ from the pinned ones."""
 
 
-def from_format_1(
-    description: dict[str, Any], tensors: dict[str, Tensor], encoder: Encoder
+def upgraded(description: dict[str, Any], tensors: dict[str, Tensor], encoder: Encoder) -> dict[str, Any]:
+    """Verify the description of an earlier format, and give its model in the present layout."""
+    tensors = with_weights(tensors, encoder)
+    if description["format_version"] == 1:
+        return _from_format_1(description, tensors) | {"format_version": 1}
+    return _from_format_2(description, tensors, encoder.stored_architecture)
+
+
+def with_weights(tensors: dict[str, Tensor], encoder: Encoder) -> dict[str, Tensor]:
+    """A model's tensors and its encoder's, under the names that checksums give them."""
+    return tensors | {f"encoder.{name}": weight for name, weight in encoder.state_dict().items()}
+
+
+def _from_format_2(
+    description: dict[str, Any], tensors: dict[str, Tensor], architecture: dict[str, Any]
 ) -> dict[str, Any]:
-    """Verify a format 1 description, and give its model in the present layout."""
+    """Its checksum covers the description, and its digest the tensors."""
+    stored = dict(description["model"])
+    aliases = stored.pop("aliases")  # Only a model that was first stored in format 1 has any.
+    hashed = {name: value for name, value in stored.items() if name != "fingerprints"}
+    hashed["settings"] = [stored["settings"][name] for name in ("preset", "alpha", "random_seed")]
+    found = checksum(hashed | {"architecture": architecture}, tensors)
+    if (checksum(description["model"], {}), aliases.get(found, found)) != (
+        description["checksum"],
+        description["digest"],
+    ):
+        raise ValueError(DAMAGED)
+    return stored | {"format_version": 1 if aliases else 2}
+
+
+def _from_format_1(description: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str, Any]:
     stored = dict(description["model"])
     settings = stored.pop("settings")
-    weights = {f"encoder.{name}": weight for name, weight in encoder.state_dict().items()}
-    if checksum(stored, tensors | weights) != description["digest"]:
-        raise ValueError("the contents do not match their checksum")
+    if checksum(stored, tensors) != description["digest"]:
+        raise ValueError(DAMAGED)
     # That digest left the settings out, but the commands recorded them a second time.
     recorded = description["provenance"].get("settings", {})
     if edited := [
@@ -35,7 +63,7 @@ def from_format_1(
     anchor = _anchor(dict(stored["anchor"])) if stored["anchor"] else {}
     return stored | {
         "settings": settings,
-        "constants": FORMAT_1_CONSTANTS,
+        "constants": _FORMAT_1_CONSTANTS,
         "anchor": anchor,
         "decoder": decoder,
     }

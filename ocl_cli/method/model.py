@@ -27,6 +27,7 @@ from ocl_cli.participant import Array, Labels, Participant, unknown_labels
 from ocl_cli.settings import remedies
 from ocl_cli.settings.method import MethodSettings
 
+FORMAT_VERSION = 3
 LEAST_COVERAGE = 0.5
 """The share of the model's voxels that a participant in its space must have."""
 NOT_LINEAR = (
@@ -80,8 +81,10 @@ class Model:
     notes: tuple[str, ...] = ()
     fingerprints: list[Fingerprint] = field(default_factory=list)
     """By which the training participants are known again."""
-    aliases: dict[str, str] = field(default_factory=dict)
-    """For a model of an earlier format: from its digest in this one to the digest that it was known by."""
+    format_version: int = FORMAT_VERSION
+    """That of the release which fitted it."""
+    aliases: dict[str, str] = field(default_factory=dict, metadata=NOT_STORED)
+    """For a stored model: from its digest under today's fields to the digest that it was stored with."""
     provenance: dict[str, Any] = field(default_factory=dict, metadata=NOT_STORED)
     """Whatever was saved along with the model."""
     cross_fitted: tuple[tuple[str, Series], ...] = field(default=(), metadata=NOT_STORED, repr=False)
@@ -130,7 +133,7 @@ class Model:
         """A SHA-256 of everything that shapes its results, but for the settings that a job may override."""
         tensors = {f"encoder.{name}": weight for name, weight in self.encoder.state_dict().items()}
         description = flatten(self, tensors) | {"architecture": vars(self.encoder.architecture)}
-        del description["fingerprints"], description["aliases"]
+        del description["fingerprints"], description["format_version"]
         # Of the settings, only these are read after fitting. So one that is added later changes no digest.
         description["settings"] = [self.settings.preset, self.settings.alpha, self.settings.random_seed]
         found = checksum(description, tensors)

@@ -18,13 +18,6 @@ from ocl_cli.method.model import Model
 from ocl_cli.method.weighting import fit_weights
 from ocl_cli.participant import Array
 
-_FLOOR = 0.3
-"""Times the chance level, added to each probability, so that no region can veto a class."""
-_LEAST_WEIGHT = 1e-4
-"""Breaks ties where no region has earned any weight."""
-_MOST_VALUES = 2**15
-"""Rows x classes that a region brings to the weighing."""
-
 
 class CrossFitted(NamedTuple):
     """One region's evidence for training samples, each from the other training participants' model."""
@@ -38,7 +31,7 @@ class CrossFitted(NamedTuple):
 def log_odds(model: Model, embedding: Array) -> Array:
     """(T, k) the centred evidence that a region's embedding gives each class."""
     chances = model.decoder.probabilities(embedding, model.setup)
-    logarithms = np.log(chances + _FLOOR / chances.shape[1])
+    logarithms = np.log(chances + model.constants.region_floor / chances.shape[1])
     return (logarithms - logarithms.mean(axis=1, keepdims=True)).astype(np.float32)
 
 
@@ -60,16 +53,16 @@ def cross_fitted(model: Model, calibrated: bool) -> CrossFitted:
         classes.append(series.classes.cpu().numpy())
         shown.append(((first.classes >= 0) & (first.classes < count)).cpu().numpy())
     rows = np.flatnonzero(np.concatenate(shown))
-    rows = np.random.default_rng(0).permutation(rows)[: _MOST_VALUES // count]
+    rows = np.random.default_rng(0).permutation(rows)[: model.constants.most_weighed_values // count]
     return CrossFitted(np.vstack(evidence)[rows], np.concatenate(classes)[rows])
 
 
 def weigh(regions: Sequence[CrossFitted]) -> Array:
     """(R,) non-negative weights under which the summed evidence best predicts the training classes."""
-    rows = np.all([region.classes >= 0 for region in regions], axis=0)
+    rows, constants = np.all([region.classes >= 0 for region in regions], axis=0), Constants()
     scores = [torch.as_tensor(region.log_odds[rows]) for region in regions]
-    weights = fit_weights(scores, torch.as_tensor(regions[0].classes[rows]), Constants().weight_prior)
-    return np.maximum(weights, _LEAST_WEIGHT)
+    weights = fit_weights(scores, torch.as_tensor(regions[0].classes[rows]), constants.weight_prior)
+    return np.maximum(weights, constants.least_region_weight)
 
 
 def combine(weights: Sequence[float] | Array, evidence: Sequence[Array]) -> tuple[Array, Array]:

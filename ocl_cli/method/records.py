@@ -1,7 +1,9 @@
 """Nested dataclasses as JSON plus named tensors. Field names are therefore part of the stored format."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
+from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -9,6 +11,12 @@ import torch
 from torch import Tensor
 
 from ocl_cli.settings.base import Settings, without_none
+
+PINNED: dict[str, dict[str, Any]] = json.loads(Path(__file__).with_name("pinned.json").read_bytes())
+"""The `constants` and the `architecture` of a stored model or encoder that does not state them itself.
+
+These values never change. A new field is added here with the value that keeps the earlier answers.
+"""
 
 NOT_STORED = {"key": None}
 """The metadata of a field that is left out."""

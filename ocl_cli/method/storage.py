@@ -14,14 +14,13 @@ from ocl_cli.atomic import atomic_path, write_json
 from ocl_cli.errors import DataError, MissingInputError, UsageError
 from ocl_cli.method.encoder import Encoder, load_encoder, save_encoder
 from ocl_cli.method.encoder.storage import DESCRIPTION_FILE as ENCODER_FILE
-from ocl_cli.method.migration import from_format_1
-from ocl_cli.method.model import Model, checksum
+from ocl_cli.method.migration import DAMAGED, upgraded, with_weights
+from ocl_cli.method.model import FORMAT_VERSION, Model, checksum
 from ocl_cli.method.presets import parts
-from ocl_cli.method.records import flatten, restore
+from ocl_cli.method.records import PINNED, flatten, restore
 from ocl_cli.settings import remedies
 from ocl_cli.settings.method import MethodSettings
 
-FORMAT_VERSION = 2
 DESCRIPTION_FILE = "model.json"
 TENSOR_FILE = "model.safetensors"
 
@@ -33,8 +32,13 @@ def save_model(model: Model, folder: Path, provenance: Mapping[str, Any] | None 
     save_encoder(model.encoder, folder)
     with atomic_path(folder / TENSOR_FILE) as temporary:
         temporary.write_bytes(save(tensors))
-    header = {"format_version": FORMAT_VERSION, "digest": model.digest, "checksum": checksum(stored, {})}
-    write_json(folder / DESCRIPTION_FILE, header | {"model": stored, "provenance": dict(provenance or {})})
+    description = {"format_version": FORMAT_VERSION, "digest": model.digest, "model": stored}
+    vouched = checksum(
+        [model.digest, stored, vars(model.encoder.architecture)], with_weights(tensors, model.encoder)
+    )
+    write_json(
+        folder / DESCRIPTION_FILE, description | {"checksum": vouched, "provenance": dict(provenance or {})}
+    )
 
 
 def load_model(folder: Path, device: str = "cpu", encoder: Encoder | None = None) -> Model:
@@ -59,7 +63,7 @@ def load_model(folder: Path, device: str = "cpu", encoder: Encoder | None = None
 
 def _read(folder: Path, device: str, encoder: Encoder | None) -> Model:
     description = json.loads((folder / DESCRIPTION_FILE).read_bytes())
-    if (version := description["format_version"]) not in (1, FORMAT_VERSION):
+    if (version := description["format_version"]) not in range(1, FORMAT_VERSION + 1):
         raise DataError(
             f"{folder / DESCRIPTION_FILE} has format version {version}, which this release cannot read. "
             "Upgrade ocl."
@@ -68,14 +72,13 @@ def _read(folder: Path, device: str, encoder: Encoder | None) -> Model:
     stored, provenance = description["model"], description["provenance"]
     if not isinstance(provenance, dict):
         raise ValueError("its record of whose labels it saw is missing")
-    if version == 1:
-        stored = from_format_1(description, tensors, encoder)
-    elif checksum(stored, {}) != description["checksum"]:
-        raise ValueError("the contents do not match their checksum")
+    if version < FORMAT_VERSION:
+        stored = upgraded(description, tensors, encoder)
+    elif description["checksum"] != checksum(
+        [description["digest"], stored, encoder.stored_architecture], with_weights(tensors, encoder)
+    ):
+        raise ValueError(DAMAGED)
+    stored = stored | {"constants": PINNED["constants"] | stored["constants"]}
     kinds = parts(MethodSettings.from_dict(stored["settings"]))._asdict()
     model: Model = restore(Model, stored, tensors, device, kinds, encoder=encoder, provenance=provenance)
-    if version == 1:
-        return replace(model, aliases={model.digest: description["digest"]})
-    if model.digest != description["digest"]:
-        raise ValueError("the contents do not match their checksum")
-    return model
+    return replace(model, aliases={model.digest: description["digest"]})

@@ -13,8 +13,6 @@ NOISE_RANK = 32
 """Components of the covariance that are kept."""
 MOST_ROWS = 600
 """Of all participants together, for the covariance."""
-DRAWN_ROWS = 1000
-"""About the length of a surrogate run."""
 
 
 @dataclass(frozen=True)
@@ -58,10 +56,10 @@ class Surrogate:
         spreads = (noise.square().sum(0) - loadings.square().sum(0)).clamp_min(0).sqrt()
         return cls(means, loadings, spreads, max(lagged / energy, 0.0) if step else 0.0, step, block)
 
-    def draw(self, random: torch.Generator) -> Series:
-        """A run with these statistics, labelled by state."""
+    def draw(self, rows: int, random: torch.Generator) -> Series:
+        """A run of about so many rows with these statistics, labelled by state."""
         means, length = self.means.cpu(), max(round(self.block / self.step), 1) if self.step else 1
-        rounds = max(DRAWN_ROWS // (len(means) * length), 2)
+        rounds = max(rows // (len(means) * length), 2)
         labels = (
             torch.rand(rounds, len(means), generator=random).argsort(1).flatten().repeat_interleave(length)
         )

@@ -19,7 +19,7 @@ def embed(encoder: Encoder, views: Views, bfloat16: bool = False) -> Embedded:
     series = _series(views)
     told = []
     if views.timing_errors is not None:
-        timing = design_timing(series, views.values.shape[-1])
+        timing = design_timing(series, views.values.shape[-1], encoder.architecture)
         timing[:, 1] += views.timing_errors
         told.append(timing.masked_fill(views.timing_errors.isnan()[:, None], 0))
     with torch.autocast(views.values.device.type, torch.bfloat16, enabled=bfloat16, cache_enabled=False):

@@ -72,7 +72,7 @@ def test_changed_contents_and_later_formats_are_refused(copied):
     (copied / "model.json").write_text(json.dumps(description))
     with pytest.raises(DataError, match="checksum"):
         load_model(copied)
-    (copied / "model.json").write_text(json.dumps(description | {"format_version": 3}))
+    (copied / "model.json").write_text(json.dumps(description | {"format_version": 99}))
     with pytest.raises(DataError, match="Upgrade"):
         load_model(copied)
 

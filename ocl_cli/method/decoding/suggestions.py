@@ -6,11 +6,6 @@ from scipy.special import entr, softmax
 from ocl_cli.method.model import Decoding, Model
 from ocl_cli.participant import UNKNOWN, Array, Labels, Participant
 
-DOUBT_LEFT = 0.1
-"""The share of the doubt about names that one label leaves: naming a cluster constrains all others too."""
-REPEAT_DISCOUNT = 0.5
-"""A further label from the same cluster is worth less, which spreads the questions out."""
-
 
 def suggest(
     model: Model, participant: Participant, known: Labels | None, count: int, decoding: Decoding | None = None
@@ -42,6 +37,6 @@ def suggest(
         rows.append(row)
         gains.append(gain[row])
         available[row] = False
-        worth[clusters == clusters[row]] *= REPEAT_DISCOUNT
-        cluster_doubt *= DOUBT_LEFT
+        worth[clusters == clusters[row]] *= model.constants.repeat_discount
+        cluster_doubt *= model.constants.doubt_left
     return np.array(rows, dtype=int), np.array(gains)

@@ -25,8 +25,6 @@ from ocl_cli.method.encoder.timing import TIMING_FEATURES, design_timing
 
 HASHES = 8
 SPECTRUM_POWERS = 3
-RIDGE = 0.002
-"""Directions with less than this share of the variance are not whitened up to the level of the others."""
 
 
 class Context(NamedTuple):
@@ -53,7 +51,7 @@ class AnchoredEncoder(Encoder):
         timed = [one[None] for one in training if one.times is not None]
         if not timed:
             return self
-        timings = [design_timing(one, int(one.classes.max()) + 1).cpu() for one in timed]
+        timings = [design_timing(one, int(one.classes.max()) + 1, self.architecture).cpu() for one in timed]
         informed = copy.deepcopy(self)
         informed.timing.copy_(torch.cat(timings).mean(0))
         return informed
@@ -64,8 +62,14 @@ class AnchoredEncoder(Encoder):
         centred = values - usable_mean(values, usable)
         scale = _spread(centred, usable)
         rows = original = centred / scale
-        context = Context(series, original, Neighbourhood(series), self._phases(series))
-        intervals = torch.ones_like(values[..., 0]) if series.times is None else sampling_intervals(series)
+        reach = self.architecture.reach_seconds
+        around = Neighbourhood(series, reach, self.architecture.reach_samples)
+        context, intervals = (
+            Context(series, original, around, self._phases(series)),
+            torch.ones_like(values[..., 0]),
+        )
+        if series.times is not None:
+            intervals = sampling_intervals(series, reach)
         design = (self.timing if timing is None else timing[:, None]).expand(*usable.shape, -1)
         own = torch.stack([intervals.log(), usable.float()], dim=-1)
         tokens = self.embedding(torch.cat([own, design], dim=-1)).float()
@@ -79,9 +83,12 @@ class AnchoredEncoder(Encoder):
         return not torch.cat([weight.flatten() for gate in gates for weight in gate.parameters()]).any()
 
     def _phases(self, series: Series) -> Tensor | None:
-        if series.times is None or self.architecture.variant == "no-positions":
+        shape = self.architecture
+        if series.times is None or shape.variant == "no-positions":
             return None
-        return lag_phases(series.times, self.architecture.token_width // self.architecture.heads)
+        return lag_phases(
+            series.times, shape.token_width // shape.heads, shape.shortest_period, shape.longest_period
+        )
 
 
 class Gates(nn.Module):
@@ -104,7 +111,7 @@ class AnchoredLayer(nn.Module):
     def __init__(self, architecture: Architecture, index: int) -> None:
         super().__init__()
         width, heads = architecture.token_width, architecture.heads
-        self.variant, self.heads = architecture.variant, heads
+        self.variant, self.heads, self.ridge = architecture.variant, heads, architecture.whitening_ridge
         self.hash = Hash((architecture.seed, index), architecture.hash_width, HASHES)
         if self.variant != "no-qr":
             summary = SPECTRUM_POWERS if self.variant == "no-hash" else HASHES
@@ -145,7 +152,7 @@ class AnchoredLayer(nn.Module):
         """Q with rows of unit mean square, and the signature (B, 1, width) of R."""
         if self.variant == "no-qr":
             return rows, 0.0
-        q, r = orthogonalise(rows, usable, rows.shape[-1], RIDGE)
+        q, r = orthogonalise(rows, usable, rows.shape[-1], self.ridge)
         phi = _spectrum(r)
         summary = phi if self.variant == "no-hash" else torch.tanh(self.hash(phi) / 4)
         return q / _spread(q, usable), self.signature(summary)[:, None]

@@ -24,7 +24,7 @@ FREE_SETTINGS = ("window", "q_gain", "hash_width", "positions")
 
 @dataclass(frozen=True)
 class Architecture:
-    """The fields mean what the settings of the same names do."""
+    """Fields without a description mean what the settings of the same names do."""
 
     kind: Literal["anchored", "paper", "smoothing", "none"]
     dimensions: int
@@ -41,6 +41,16 @@ class Architecture:
     aligned: bool = False
     """Whether the published network reads an aligner's log-odds instead of voxels."""
     positions: str = "absolute"
+    reach_seconds: float = 24.0
+    """How far a layer that pools over time looks to either side: a long block, or the whole response."""
+    reach_samples: int = 32
+    shortest_period: float = 6.0
+    """Seconds. Queries and keys turn with periods from this to the longest."""
+    longest_period: float = 120.0
+    usual_seconds: float = 8.0
+    """The unit in which the network is told how long a label lasts."""
+    whitening_ridge: float = 0.002
+    """Directions with less than this share of the variance are not whitened up to the level of the others."""
 
     def __post_init__(self) -> None:
         # The anchored encoder turns each head's channels in pairs.

@@ -1,7 +1,7 @@
 """What all encoders share."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
@@ -23,6 +23,8 @@ class Encoder(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
+        self.stored_architecture = asdict(architecture)
+        """As the file had it, for the checksum of a model covers that."""
         self.start = ""
         """A digest of the weights that fitting began with: only encoders that share it can be averaged."""
         self.pretrained = False

@@ -1,12 +1,14 @@
 """How much an encoder draws on earlier and later volumes."""
 
+import copy
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from ocl_cli.method.encoder.base import Encoder, encode
-from ocl_cli.method.encoder.layers.positions import REACH_SAMPLES, REACH_SECONDS, sampling_intervals
+from ocl_cli.method.encoder.layers.positions import sampling_intervals
 from ocl_cli.method.encoder.layers.transformer import Attention
 from ocl_cli.method.encoder.paper import PaperEncoder, PaperLayer
 from ocl_cli.method.encoder.series import Series
@@ -23,8 +25,8 @@ def attention_by_lag(encoder: Encoder, series: Series) -> tuple[Array, Array] | 
     if series.times is None or shape.kind == "none" or (shape.kind, shape.variant) == ("paper", "lstm"):
         return None
     series = series if encoder.reads_stored_order else series[series.canonical_order()]
-    interval = float(sampling_intervals(series[None]).median())
-    reach = min(REACH_SAMPLES, len(series) - 1, int(REACH_SECONDS / interval))
+    interval = float(sampling_intervals(series[None], shape.reach_seconds).median())
+    reach = min(shape.reach_samples, len(series) - 1, int(shape.reach_seconds / interval))
     if isinstance(encoder, PaperEncoder):
         weights = _mean_attention(encoder, series, reach)
     else:
@@ -44,7 +46,9 @@ def _net_filter(encoder: Encoder, series: Series, reach: int) -> Tensor:
 
 
 def _mean_attention(encoder: PaperEncoder, series: Series, reach: int) -> Tensor:
-    profiles = []
+    # Half precision would overflow here, and a replayed graph calls no hook.
+    encoder, profiles = copy.copy(encoder), []
+    encoder.accelerates = False
 
     def record(attention: Attention, inputs: tuple[Tensor, Tensor | None]) -> None:
         tokens, mask = inputs

@@ -34,6 +34,8 @@ class PaperEncoder(Encoder):
         super().__init__(architecture)
         self.layers = nn.ModuleList(PaperLayer(architecture, index) for index in range(architecture.layers))
         self._replayer = Replayer(capacity=2)
+        self.accelerates = True
+        """Whether a wide network uses half precision and a CUDA graph for inference."""
         self.reads_stored_order = architecture.positions == "absolute"
 
     def output_names(self, inputs: Sequence[str]) -> Sequence[str]:
@@ -73,7 +75,7 @@ class PaperEncoder(Encoder):
     def _layers(self, rows: Tensor, usable: Tensor, ordered: bool) -> Tensor:
         shape, context = self.architecture, self._context(usable, ordered)
         rows = self.run_layer(self.layers[0], rows, *context)
-        wide = shape.dimensions >= WIDE and shape.variant != "lstm"
+        wide = self.accelerates and shape.dimensions >= WIDE and shape.variant != "lstm"
         if not (wide and rows.is_cuda) or torch.is_grad_enabled():
             return self._later_layers(rows, *context)
         # Filled up to whole windows, participants of different lengths share one graph.

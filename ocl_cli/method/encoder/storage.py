@@ -19,6 +19,7 @@ from ocl_cli.method.encoder.architecture import Architecture
 from ocl_cli.method.encoder.base import Encoder
 from ocl_cli.method.encoder.fixed import IdentityEncoder, SmoothingEncoder
 from ocl_cli.method.encoder.paper import PaperEncoder
+from ocl_cli.method.records import PINNED
 from ocl_cli.settings import remedies
 
 FORMAT_VERSION = 1
@@ -68,7 +69,8 @@ def restore_encoder(description: Mapping[str, Any], tensors: Mapping[str, Tensor
             raise DataError(f"it has format version {description['format_version']}; upgrade ocl to read it")
         if description["digest"] != digest(tensors):
             raise DataError("its weights do not match their checksum")
-        encoder = new_encoder(Architecture(**description["architecture"]))
+        encoder = new_encoder(Architecture(**PINNED["architecture"] | description["architecture"]))
+        encoder.stored_architecture = description["architecture"]
         encoder.load_state_dict(tensors)
         encoder.start, encoder.pretrained = description["start"], description["pretrained"]
     except DataError as error:

@@ -15,7 +15,7 @@ PRECISE_RANK = 400
 FAINT = 1e-4
 """An eigenvalue below this share of the largest needs double precision. Smoothed images have many."""
 RANK_TOLERANCE = 1e-6
-"""An eigenvalue below this share of the largest is rounding error."""
+"""An eigenvalue below this share of the largest is rounding error. Stored models rely on the value."""
 BAND_ROWS = 192
 """The Gram matrix is summed in bands of this height, which skips most of its upper triangle."""
 

@@ -15,12 +15,10 @@ from ocl_cli.method.alignment.anchor.posterior import Posterior
 from ocl_cli.method.alignment.base import Alignment, Naming
 from ocl_cli.method.alignment.evidence import Calibration
 from ocl_cli.method.alignment.readout import Readout
+from ocl_cli.method.constants import Constants
 from ocl_cli.method.encoder import Series
 from ocl_cli.method.preprocessing.pca import PrincipalComponents, decompose
 from ocl_cli.method.weighting import fit_weights
-
-_LEAST_SPREAD = 0.1
-"""Of the mean. A class that the participant never showed is not raised to the others' level."""
 
 
 def frozen(posterior: Posterior, alignment: Alignment) -> Alignment:
@@ -71,23 +69,24 @@ def _own_patterns(posterior: Posterior, labels: Tensor, has_runs: bool) -> Reado
     targets = means @ group.geometry.expected(len(setup.states.classes), group.proportions, constants)
     data = pca.data
     targets = (targets - data.membership @ (data.averaging @ targets)) * (data.row_scale > 0)[:, None]
-    ridge = _Ridge(pca, targets, constants.kernel_ridge)
+    ridge = _Ridge(pca, targets, constants)
     filters, values = ridge.filters(), ridge.without_runs() if has_runs else ridge.without_samples()
     if has_runs and (between := data.rmatmat(means).square().sum(1)).any():
         emphasis = 1 + between / between[data.voxel_scale > 0].mean()
         stressed = decompose(replace(data, voxel_scale=data.voxel_scale * emphasis), constants)
-        filters = emphasis[:, None] * _Ridge(stressed, targets, constants.kernel_ridge).filters()
+        filters = emphasis[:, None] * _Ridge(stressed, targets, constants).filters()
     return Readout(pca, voxel_weights=filters, voxel_values=values)
 
 
 class _Ridge:
     """From X = U S V' to targets Y (T, k), with the hat matrix H. Each class's fit has unit spread."""
 
-    def __init__(self, pca: PrincipalComponents, targets: Tensor, penalty: float) -> None:
-        self.pca, self.shrinkage = pca, pca.eigenvalues / (pca.eigenvalues + penalty * pca.mean_eigenvalue)
+    def __init__(self, pca: PrincipalComponents, targets: Tensor, constants: Constants) -> None:
+        penalty = constants.kernel_ridge * pca.mean_eigenvalue
+        self.pca, self.shrinkage = pca, pca.eigenvalues / (pca.eigenvalues + penalty)
         loadings = self.shrinkage[:, None] * (pca.basis.T @ targets)
         spread = (loadings.square().sum(0) / len(targets)).sqrt()
-        spread = spread.clamp_min(_LEAST_SPREAD * spread.mean() + 1e-12)
+        spread = spread.clamp_min(constants.least_spread * spread.mean() + 1e-12)
         self.loadings, self.targets = loadings / spread, targets / spread
 
     def filters(self) -> Tensor:

@@ -8,11 +8,6 @@ from torch.nn.functional import pad
 
 from ocl_cli.method.encoder.series import Series
 
-REACH_SECONDS = 24.0
-"""How far one layer looks to either side: a long block, or the whole haemodynamic response."""
-REACH_SAMPLES = 32
-PERIODS_SECONDS = (6.0, 120.0)
-
 
 def sinusoids(length: int, width: int, window: int, device: torch.device) -> Tensor:
     """The published code (length, width): sin(t / window^(2i / width)) in column 2i, the cosine in 2i + 1."""
@@ -21,9 +16,9 @@ def sinusoids(length: int, width: int, window: int, device: torch.device) -> Ten
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2).float()
 
 
-def lag_phases(times: Tensor, width: int) -> Tensor:
-    """Complex turns (B, T, 1, width / 2) for `rotate`."""
-    shortest, longest = map(math.log10, PERIODS_SECONDS)
+def lag_phases(times: Tensor, width: int, shortest: float, longest: float) -> Tensor:
+    """Complex turns (B, T, 1, width / 2) for `rotate`, with periods between these, in seconds."""
+    shortest, longest = math.log10(shortest), math.log10(longest)
     periods = torch.logspace(shortest, longest, width // 2, device=times.device, dtype=torch.float64)
     angles = 2 * math.pi * times.double()[..., None, None] / periods
     return torch.complex(angles.cos().float(), angles.sin().float())
@@ -35,13 +30,13 @@ def rotate(vectors: Tensor, phases: Tensor) -> Tensor:
     return torch.view_as_real(pairs * phases).flatten(-2)
 
 
-def sampling_intervals(series: Series) -> Tensor:
-    """Seconds (B, T) from each row to the nearest other in its run, and at most `REACH_SECONDS`."""
+def sampling_intervals(series: Series, most: float) -> Tensor:
+    """Seconds (B, T) from each row to the nearest other in its run, and at `most` so many."""
     assert series.times is not None
     steps = series.times.diff().float()
-    steps = steps.masked_fill((series.runs.diff() != 0) | (steps <= 0), REACH_SECONDS)
-    before, after = (pad(steps, side, value=REACH_SECONDS) for side in ((1, 0), (0, 1)))
-    return torch.minimum(before, after).clamp_max(REACH_SECONDS)
+    steps = steps.masked_fill((series.runs.diff() != 0) | (steps <= 0), most)
+    before, after = (pad(steps, side, value=most) for side in ((1, 0), (0, 1)))
+    return torch.minimum(before, after).clamp_max(most)
 
 
 class Neighbourhood:
@@ -51,7 +46,7 @@ class Neighbourhood:
     memory grow in step with the length. Without times there is one block, and every usable row is a key.
     """
 
-    def __init__(self, series: Series, seconds: float = REACH_SECONDS, samples: int = REACH_SAMPLES) -> None:
+    def __init__(self, series: Series, seconds: float, samples: int) -> None:
         self.batch, self.length = series.runs.shape
         self.local = series.times is not None
         if series.times is None:
@@ -60,7 +55,7 @@ class Neighbourhood:
             return
         self.block = samples
         if not series.times.is_cuda:  # Smaller blocks give the same result; a GPU would lose time by asking.
-            self.block = min(samples, math.ceil(seconds / float(sampling_intervals(series).min())))
+            self.block = min(samples, math.ceil(seconds / float(sampling_intervals(series, seconds).min())))
         self.lags = self.keys(series.times)[:, None] - self.queries(series.times)[..., None]
         offsets = torch.arange(-self.block, 2 * self.block, device=series.runs.device)
         steps = offsets - offsets[self.block : 2 * self.block, None]
