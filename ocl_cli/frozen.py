@@ -71,7 +71,7 @@ class FrozenParticipant:
         )
 
     def transform(self, X: ArrayLike, baseline: ArrayLike | None = None) -> Array:
-        """The coordinates of samples, which `model_.dimensions` names. No encoder follows the linear map."""
+        """Each state's log-odds, and then any components. No encoder follows the linear map."""
         samples = _checked(X, len(self.weights_), "X")
         return (samples - self._baseline(baseline)) @ self.weights_ + self.offsets_
 
@@ -89,7 +89,7 @@ class FrozenParticipant:
         return self.classes_[places if np.ndim(X) == 2 else places[0]]
 
     def predict_proba(self, X: ArrayLike, baseline: ArrayLike | None = None) -> Array:
-        """Each class's probability. On another task than the fitted one, these tend to be too sure."""
+        """Each class's probability, in the fitted task. One sample cannot show how another task differs."""
         probabilities = self._decode(X, baseline).probabilities
         return probabilities if np.ndim(X) == 2 else probabilities[0]
 
@@ -97,7 +97,7 @@ class FrozenParticipant:
         if not self.model_.classes:
             raise UsageError("This model was fitted without labels: it can transform, but not predict.")
         coordinates = np.atleast_2d(self.transform(X, baseline)).astype(np.float32)
-        return self.model_.decoding_of(coordinates, coordinates, self.naming_)
+        return self.model_.frozen_decoding(coordinates, self.naming_)
 
     def _baseline(self, baseline: ArrayLike | None) -> Array:
         return self.baseline_ if baseline is None else _checked(baseline, len(self.baseline_), "baseline")

@@ -80,6 +80,10 @@ class Constants:
     """A short stimulus supports fewer."""
     rank_per_participant: int = 384
     """The components that one participant brings to them."""
+    timed_components: int = 16
+    """The leading components by which people are found to be in step."""
+    in_step: float = 3.0
+    """In step, they agree better than when shifted in time, by so many SDs of the latter."""
 
     # Volumes
     bins_per_block: int = 3
@@ -174,6 +178,12 @@ class Constants:
     """Of the mean. A class that the participant never showed is not raised to the others' level."""
     inverse_shrinkage: float = 0.1
     """Of the covariance that inverts the map, so that few samples still invert every direction."""
+    most_carry_over: float = 1.25
+    """Patterns can be a little stronger in the second task, for its map was fitted on all runs."""
+    variance_error: float = 0.2
+    """The SD of the logarithm of the second task's variance, about what the strength of patterns predicts."""
+    skewness_error: float = 0.04
+    """The same for its skewness, besides sampling error."""
 
     # Regions combined
     region_floor: float = 0.3

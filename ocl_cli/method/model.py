@@ -2,22 +2,25 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import softmax
 
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.method.alignment.base import Aligner, Alignment, Naming
 from ocl_cli.method.constants import Constants
 from ocl_cli.method.context import Setup
-from ocl_cli.method.decoding.decoders import Decoder, peaking_at
+from ocl_cli.method.decoding.carry_over import carry_over
+from ocl_cli.method.decoding.decoders import Decoder, EvidenceDecoder, peaking_at
 from ocl_cli.method.devices import as_floats, enough_memory
-from ocl_cli.method.encoder import Encoder, Series, attention_by_lag, encode
+from ocl_cli.method.encoder import Encoder, Series, attention_by_lag, encode, smooth
 from ocl_cli.method.encoder.storage import digest
 from ocl_cli.method.outline import KINDS, Outline
+from ocl_cli.method.preprocessing.standardise import standardise_like
 from ocl_cli.method.preprocessing.voxels import columns_of
 from ocl_cli.method.recognition import Fingerprint, guard_decoding
 from ocl_cli.method.records import NOT_STORED, flatten, stored_as
@@ -55,6 +58,10 @@ class Decoding:
     notes: tuple[str, ...]
     ambiguous: bool
     """Whether whole classes may well carry each other's names."""
+    clusters: Array
+    """(T, k) the probabilities, were the classes rightly named and the task the fitted one."""
+    carry_over: float
+    """In cross-decoding, how much of the patterns the second task shows; it scales the log-odds. Else 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,39 +205,81 @@ class Model:
 
     def _cross_decode(self, participant: Participant, known: Labels | None) -> Decoding:
         """Each tested run meets the frozen map on its own. The encoder only pools its volumes in time."""
-        fitted = participant.fitted_rows
+        fitted, states = participant.fitted_rows, len(self.states)
         alignment = self.freeze(participant.fitted, None if known is None else known[fitted])
         parts = [alignment.series.values, *([alignment.components.values] if alignment.components else [])]
-        own, states = torch.cat(parts, 1).cpu().numpy(), parts[0].shape[1]
+        own = torch.cat(parts, 1).cpu().numpy()
         before = np.zeros((len(participant), own.shape[1]), np.float32)
         before[fitted] = own
         if not fitted.all():
             before[~fitted] = alignment.transform(participant.part(~fitted)).cpu().numpy()
-        embedding = before.copy()
-        for run in np.unique(participant.runs[~fitted]) if states and participant.times is not None else ():
-            rows = ~fitted & (participant.runs == run)
+        if not states:
+            return self.decoding_of(before, before, alignment.naming)
+        encoded = np.zeros(
+            (len(participant), len(self.dimensions) - self.aligner.component_count), np.float32
+        )
+        evidence, keeps_columns = before[:, :states].copy(), self.encoder.keeps_columns
+        for run in np.unique(participant.runs):
+            rows = participant.runs == run
             series = Series.of(participant.part(rows), as_floats(before[rows, :states], self.device))
-            embedding[rows, :states] = encode(self.encoder, series).cpu().numpy()
-        return self.decoding_of(embedding, before, alignment.naming)
+            if not keeps_columns:
+                encoded[rows] = encode(self.encoder, series).cpu().numpy()
+                evidence[rows] = smooth(series, self.settings.smoothing_width).cpu().numpy()
+            elif series.times is not None:
+                evidence[rows] = encode(self.encoder, series).cpu().numpy()
+        carried = self._carry_over(participant, known, evidence, alignment.voxel_scale)
+        evidence[fitted] = before[fitted, :states]
+        decoding = self.frozen_decoding(evidence, alignment.naming, carried)
+        embedding = np.hstack([evidence if keeps_columns else encoded, before[:, states:]])
+        return replace(decoding, embedding=embedding, anchor=before)
 
-    def decoding_of(self, embedding: Array, before: Array, naming: Naming) -> Decoding:
+    def _carry_over(
+        self, participant: Participant, known: Labels | None, evidence: Array, scale: torch.Tensor
+    ) -> float:
+        fitted, tested = (
+            rows & participant.usable for rows in (participant.fitted_rows, ~participant.fitted_rows)
+        )
+        if not tested.any():
+            return 1.0
+        labels = softmax(evidence.astype(float), axis=1)
+        if known is not None:
+            given = self.states.indices(known)
+            labels[given >= 0] = np.eye(len(self.states))[given[given >= 0]]
+        first, second = (
+            standardise_like(participant.part(rows), scale).variances().sum() for rows in (fitted, tested)
+        )
+        noise = float(second / first) ** 0.5
+        return carry_over(evidence[fitted], labels[fitted], evidence[tested], noise, self.constants)
+
+    def frozen_decoding(self, coordinates: Array, naming: Naming, carried: float = 1.0) -> Decoding:
+        """Classify rows that a frozen map gave. Their first columns are the states' log-odds.
+
+        The model's classifier serves only if it was fitted on such columns, and those held some evidence.
+        """
+        suits = self.encoder.keeps_columns and self.aligner.had_evidence
+        reader = self if suits else replace(self, decoder=EvidenceDecoder(sharpness=1.0))
+        return reader.decoding_of(coordinates, coordinates, naming, carried)
+
+    def decoding_of(self, embedding: Array, before: Array, naming: Naming, carried: float = 1.0) -> Decoding:
         """Classify each row of an embedding (T, d) on its own. `before` is what the encoder was given."""
-        predicted, probabilities = unknown_labels(len(embedding)), np.zeros((len(embedding), 0))
+        predicted = unknown_labels(len(embedding))
+        probabilities = clusters = np.zeros((len(embedding), 0))
         if self.classes:
-            predicted = self.classify(embedding)
-            probabilities = self.decoder.probabilities(embedding, self.setup) @ naming.chances
+            predicted, clusters = self.classify(embedding), self.decoder.probabilities(embedding, self.setup)
+            probabilities = self.decoder.probabilities(embedding, self.setup, carried) @ naming.chances
             probabilities = peaking_at(probabilities, self.states.indices(predicted))
-        confidence, notes = probabilities.max(1, initial=0), (*self.notes, *naming.notes)
         return Decoding(
-            embedding,
-            before,
-            predicted,
-            confidence,
-            probabilities,
-            naming.chances,
-            naming.evidence,
-            notes,
-            naming.ambiguous,
+            embedding=embedding,
+            anchor=before,
+            predicted=predicted,
+            confidence=probabilities.max(1, initial=0),
+            probabilities=probabilities,
+            naming=naming.chances,
+            evidence=naming.evidence,
+            notes=(*self.notes, *naming.notes),
+            ambiguous=naming.ambiguous,
+            clusters=clusters,
+            carry_over=carried,
         )
 
     def classify(self, embedding: Array) -> Labels:

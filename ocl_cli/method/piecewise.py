@@ -13,8 +13,9 @@ import torch
 from scipy.special import softmax
 
 from ocl_cli.method.constants import Constants
+from ocl_cli.method.decoding.decoders import peaking_at
 from ocl_cli.method.encoder import Series, encode
-from ocl_cli.method.model import Model
+from ocl_cli.method.model import Decoding, Model
 from ocl_cli.method.weighting import fit_weights
 from ocl_cli.participant import Array
 
@@ -28,9 +29,31 @@ class CrossFitted(NamedTuple):
     """(N,) class numbers; negative for a row that served as calibration."""
 
 
-def log_odds(model: Model, embedding: Array) -> Array:
-    """(T, k) the centred evidence that a region's embedding gives each class."""
-    chances = model.decoder.probabilities(embedding, model.setup)
+class Part(NamedTuple):
+    """What one region says of a participant."""
+
+    log_odds: Array
+    """(T, k)"""
+    naming: Array
+    """(k, k) the chance that what it calls class a is really class b."""
+    carry_over: Array
+
+    @classmethod
+    def of(cls, model: Model, decoding: Decoding) -> "Part":
+        """From the region's own decoding."""
+        return cls(_log_odds(model, decoding.clusters), decoding.naming, np.array(decoding.carry_over))
+
+
+class Combined(NamedTuple):
+    """What all regions together say of a participant. The fields mean what those of a `Decoding` do."""
+
+    log_odds: Array
+    clusters: Array
+    probabilities: Array
+    naming: Array
+
+
+def _log_odds(model: Model, chances: Array) -> Array:
     logarithms = np.log(chances + model.constants.region_floor / chances.shape[1])
     return (logarithms - logarithms.mean(axis=1, keepdims=True)).astype(np.float32)
 
@@ -49,7 +72,8 @@ def cross_fitted(model: Model, calibrated: bool) -> CrossFitted:
         series = others[0] if calibrated and others else first
         if not calibrated and series.uncorrected is not None:
             series = replace(series, values=series.uncorrected)
-        evidence.append(log_odds(model, encode(model.encoder, series).cpu().numpy()))
+        embedding = encode(model.encoder, series).cpu().numpy()
+        evidence.append(_log_odds(model, model.decoder.probabilities(embedding, model.setup)))
         classes.append(series.classes.cpu().numpy())
         shown.append(((first.classes >= 0) & (first.classes < count)).cpu().numpy())
     rows = np.flatnonzero(np.concatenate(shown))
@@ -65,9 +89,14 @@ def weigh(regions: Sequence[CrossFitted]) -> Array:
     return np.maximum(weights, constants.least_region_weight)
 
 
-def combine(weights: Sequence[float] | Array, evidence: Sequence[Array]) -> tuple[Array, Array]:
-    """The weighted sum of the regions' `log_odds` (T, k), and the probabilities that it gives."""
-    total = np.zeros(evidence[0].shape)
-    for weight, own in zip(weights, evidence, strict=True):
-        total += float(weight) * own
-    return total, softmax(total, axis=1)
+def combine(weights: Sequence[float] | Array, parts: Sequence[Part]) -> Combined:
+    """The weighted sum of the regions' log-odds, with their mean risk of label switching.
+
+    A region's risk counts by the variance that it adds to the sum. The risk does not fall with the number of
+    regions, for a geometry that misleads one tends to mislead all.
+    """
+    log_odds, namings, carried = map(np.array, zip(*parts, strict=True))
+    total, shares = np.tensordot(weights, log_odds, 1), np.square(weights * log_odds.std((1, 2))) + 1e-30
+    naming, carry_over = np.average(namings, 0, shares), np.average(carried, 0, shares)
+    probabilities = peaking_at(softmax(carry_over * total, axis=1) @ naming, total.argmax(axis=1))
+    return Combined(total, softmax(total, axis=1), probabilities, naming)

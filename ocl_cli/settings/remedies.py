@@ -17,6 +17,7 @@ MODEL_KIND = "Give the --input and --samples that the model was trained with, or
 MODEL_SPACE = "Select the model's --space, or align without anatomy with --common-space no."
 MODEL_MASK = "Give the --mask that the model was trained with, or fit a new model."
 MODEL_STIMULUS = "Name that task with --shared-task, or fit a model without it."
+IN_STEP = "Check that --shared-task began at the same moment in each run, and that the region responds to it."
 MODEL_CLASSES = "Select those with --conditions."
 ENCODER_FOLDER = "Give it to --init, not --model."
 SITES_KIND = "Fit them with the same --samples."

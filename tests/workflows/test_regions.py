@@ -113,3 +113,9 @@ def test_a_model_without_regions_is_refused(study, tmp_path):
     succeed("align", study, tmp_path / "plain", "group", *QUICK)
     words = ("participant", "--regions", study / ATLAS, "--model", tmp_path / "plain")
     assert "without --regions" in refuse(64, "align", study, tmp_path / "out", *words)
+
+
+def test_all_regions_together_cannot_name_two_classes_in_native_space(simulated, tmp_path):
+    study = simulated(data="betaseries", classes=2, trials=4, signal=2)
+    classify(study, tmp_path, "--regions", study / OWN_ATLAS)
+    assert predictions(tmp_path, "label-all").confidence.max() == pytest.approx(0.5, abs=0.01)

@@ -115,7 +115,8 @@ def _with_details(model: Model, one: Scorable, task: FoldTask) -> Prediction:
     if task.detailed:
         details |= _for_report(model, one, decoding)
     if task.combinable:
-        details["log_odds"] = piecewise.log_odds(model, decoding.embedding)[one.scored]
+        part = piecewise.Part.of(model, decoding)
+        details |= part._replace(log_odds=part.log_odds[one.scored])._asdict()
     return Prediction(one.truth, decoding.predicted[None, one.scored].astype(str), details)
 
 

@@ -60,10 +60,15 @@ def combined(parts: Sequence[Outcome], cohort: Cohort) -> Outcome:
         mode = "plain" if cohort[name].known is None else "calibrated"
         if mode not in weights:
             weights[mode] = piecewise.weigh([_cross_fitted(part.arrays, mode) for part in parts])
-        evidence = [part.predictions[name].details["log_odds"] for part in parts]
-        chances = piecewise.combine(weights[mode], evidence)[1]
-        details = {"confidence": chances.max(axis=1), "ranks": ranks(prediction.truth, classes, chances)}
-        predicted = classes[chances.argmax(axis=1)][None]
+        kept = [part.predictions[name].details for part in parts]
+        joint = piecewise.combine(
+            weights[mode], [piecewise.Part(*(one[key] for key in piecewise.Part._fields)) for one in kept]
+        )
+        details = {
+            "confidence": joint.probabilities.max(axis=1),
+            "ranks": ranks(prediction.truth, classes, joint.clusters),
+        }
+        predicted = classes[joint.log_odds.argmax(axis=1)][None]
         predictions[name] = Prediction(prediction.truth, predicted, prediction.details | details)
     used = np.mean(list(weights.values()), axis=0).tolist()
     seconds = sum(part.seconds for part in parts)

@@ -110,6 +110,11 @@ class Aligner(ABC):
         """Refuse somebody who lacks what this aligner needs."""
 
     @property
+    def had_evidence(self) -> bool:
+        """Whether anything could tell a training participant's classes apart without their labels."""
+        return True
+
+    @property
     def component_count(self) -> int:
         """How many coordinates pass the encoder by."""
         return 0

@@ -50,9 +50,9 @@ class Decoder:
         """(T,) the SVM's class numbers."""
         return self.class_scores(embedding, setup).argmax(1)
 
-    def probabilities(self, embedding: Array, setup: Setup) -> Array:
+    def probabilities(self, embedding: Array, setup: Setup, gain: float = 1.0) -> Array:
         """(T, k) the chances of each class, were the classes rightly named."""
-        return softmax(self.sharpness * self.class_scores(embedding, setup), axis=1)
+        return softmax(gain * self.sharpness * self.class_scores(embedding, setup), axis=1)
 
     def _calibrated(self, embedding: Array, classes: Array, setup: Setup) -> Self:
         scores = torch.as_tensor(self.class_scores(embedding, setup))

@@ -16,7 +16,7 @@ def suggest(
     come the rows that lie between two clusters. A caller who has decoded the participant passes that on.
     """
     decoding = decoding or model.decode(participant, known)
-    membership = model.decoder.probabilities(decoding.embedding, model.setup)
+    membership = decoding.clusters
     clusters, (second, first) = membership.argmax(1), np.sort(membership, axis=1)[:, -2:].T
     typicality = (1 - entr(membership).sum(1) / np.log(len(model.classes))).clip(0)
     cluster_doubt = entr(decoding.naming).sum(1) * membership[participant.usable].sum(0)

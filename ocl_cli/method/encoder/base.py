@@ -19,6 +19,8 @@ class Encoder(nn.Module):
 
     reads_stored_order = False
     """Whether the order in which rows are stored matters. If not, `forward` expects the canonical order."""
+    keeps_columns = True
+    """Whether each column of the output stands for what that of the input does."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()

@@ -30,6 +30,8 @@ class PaperEncoder(Encoder):
     a position says which volumes are near, and nothing of the place in the design.
     """
 
+    keeps_columns = False
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
         self.layers = nn.ModuleList(PaperLayer(architecture, index) for index in range(architecture.layers))

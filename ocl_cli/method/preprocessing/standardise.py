@@ -50,6 +50,15 @@ class Standardised:
             for block, scale in zip(part.split(width, 1), self.voxel_scale[at].split(width), strict=True):
                 yield self._centre(block).mul_(scale)
 
+    @property
+    def freedom(self) -> int:
+        """The degrees of freedom that centring leaves."""
+        return max(int(self.row_scale.count_nonzero()) - len(self.averaging), 1)
+
+    def variances(self) -> Tensor:
+        """(V,) of X's columns."""
+        return torch.cat([block.square_().sum(0) for block in self.blocks()]) / self.freedom
+
     def dense(self) -> Tensor:
         """X itself."""
         return torch.cat(list(self.blocks()), 1)
@@ -83,8 +92,7 @@ def standardise(participant: Participant, voxels: Array | None, device: str) -> 
     """
     kept = np.ones(len(participant.voxels)) if voxels is None else np.isin(participant.voxels, voxels)
     centred = standardise_like(participant, as_floats(kept, device))
-    freedom = max(int(participant.usable.sum()) - len(centred.averaging), 1)
-    variance = torch.cat([block.square_().sum(0) for block in centred.blocks()]) / freedom
+    variance, freedom = centred.variances(), centred.freedom
     if not variance.isfinite().all():
         raise DataError(f"sub-{participant.name} has values that are not finite. Remove those voxels.")
     varies = variance > 1e-10 * variance[variance > 0].median()

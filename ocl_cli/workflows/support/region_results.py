@@ -14,11 +14,12 @@ from ocl_cli.bids.loading.recording import usable_regions
 from ocl_cli.errors import DataError
 from ocl_cli.imaging.atlases import ALL
 from ocl_cli.method import Model, piecewise
-from ocl_cli.participant import Array
 from ocl_cli.warnings import LeakageWarning
 from ocl_cli.workflows.support.analysis import Analysis
 from ocl_cli.workflows.support.region_models import RegionModels
 from ocl_cli.workflows.support.results import Result
+
+_IN_DOUBT = "The class names are ambiguous in the regions that count most, so whole classes may be exchanged."
 
 
 def results_of(
@@ -43,7 +44,7 @@ def results_of(
             reasons[region] = str(error)
             continue
         if model.classes:
-            evidence[region] = piecewise.log_odds(own, result.decoding.embedding)
+            evidence[region] = piecewise.Part.of(own, result.decoding)
         yield result
     for region, reason in reasons.items():
         job.study.remarks.warn(f"Region {region} is left out for sub-{name}. {reason}")
@@ -52,7 +53,7 @@ def results_of(
     result.model_hash = digest(model.digest, model.provenance["regions"], model.provenance["region_weights"])
     if model.classes:
         weights = models.weights(list(evidence), recording.known is not None)
-        _combine(result, weights, [*evidence.values(), piecewise.log_odds(model, whole.decoding.embedding)])
+        _combine(result, weights, [*evidence.values(), piecewise.Part.of(model, whole.decoding)])
     yield result
 
 
@@ -66,16 +67,22 @@ def _in_region(whole: Result, region: str, model: Model) -> Result:
     return result
 
 
-def _combine(result: Result, weights: Sequence[float], evidence: Sequence[Array]) -> None:
+def _combine(result: Result, weights: Sequence[float], parts: Sequence[piecewise.Part]) -> None:
     """Put the summed evidence in the place of the whole's. Its shared components stay."""
     model, decoding = result.model, result.decoding
-    total, probabilities = piecewise.combine(weights, evidence)
+    total, clusters, probabilities, naming = piecewise.combine(weights, parts)
+    # The whole's doubts stand. Without any, the regions that carry the weight may still have some.
+    in_doubt = not decoding.ambiguous and naming.diagonal().mean() < model.constants.sure_naming
     start = len(model.dimensions) - model.aligner.component_count
     result.dimensions = (*(f"class_{name}" for name in model.classes), *model.dimensions[start:])
     result.decoding = replace(
         decoding,
         embedding=np.hstack([total.astype(np.float32), decoding.embedding[:, start:]]),
-        predicted=np.array(model.classes, dtype=object)[probabilities.argmax(axis=1)],
+        predicted=np.array(model.classes, dtype=object)[total.argmax(axis=1)],
         confidence=probabilities.max(axis=1),
         probabilities=probabilities,
+        clusters=clusters,
+        naming=naming,
+        ambiguous=bool(decoding.ambiguous or in_doubt),
+        notes=decoding.notes + (_IN_DOUBT,) * bool(in_doubt),
     )

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from ocl_cli.method.encoder import encode, train_encoder
+from ocl_cli.method.encoder import attention_by_lag, encode, train_encoder
 from ocl_cli.pretraining.loop import Pretraining
 from ocl_cli.pretraining.plan import TRAINING, Plan
 from ocl_cli.pretraining.processes import Processes
@@ -57,3 +57,12 @@ def test_replayed_and_split_gradients_equal_plain_ones():
         assert distance(training.gradient(views), plain) < 1e-3
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def test_attention_by_lag_is_the_cpus_also_once_a_graph_is_recorded():
+    encoder, series = stirred(preset="paper", dimensions=128, layers=3), blocks(0, rows=400, columns=200)
+    expected = attention_by_lag(encoder, series)[1]
+    encoder.to("cuda")
+    for _ in range(3):
+        encode(encoder, series)
+    assert attention_by_lag(encoder, series)[1] == pytest.approx(expected, abs=1e-4)

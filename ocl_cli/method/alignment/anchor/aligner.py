@@ -1,6 +1,7 @@
 """The anchor as an aligner."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
@@ -20,6 +21,7 @@ from ocl_cli.method.alignment.anchor.summing import sum_up
 from ocl_cli.method.alignment.anchor.switching import assess_naming
 from ocl_cli.method.alignment.base import Aligner, Alignment, Naming, Site
 from ocl_cli.method.alignment.evidence import SharedStimulus
+from ocl_cli.method.alignment.evidence.synchrony import NOT_SYNCHRONISED
 from ocl_cli.method.alignment.readout import Readout
 from ocl_cli.method.context import Setup
 from ocl_cli.method.encoder import Series
@@ -27,6 +29,8 @@ from ocl_cli.method.outline import Outline
 from ocl_cli.participant import Labelled, Labels, Participant, classes_beyond, unknown_labels
 from ocl_cli.progress import Progress
 from ocl_cli.settings import remedies
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,12 +46,23 @@ class Anchor(GroupStatistics, Aligner):
     ) -> tuple[Self, list[tuple[Participant, Series]]]:
         kept = _representatives(training, setup.constants.most_cross_fitted)
         group, contributions = sum_up(training, kept, setup, progress)
-        if not setup.states.classes:
-            return cls(**vars(group)), []
-        group, series = cross_fit(group, contributions, progress)
-        return cls(**vars(group)), series
+        group, series = cross_fit(group, contributions, progress) if setup.states.classes else (group, [])
+        anchor = cls(**vars(group))
+        for note in anchor._notes:
+            logger.warning(note)
+        return anchor, series
 
     def align(self, participant: Participant, known: Labels | None, setup: Setup) -> Alignment:
+        objections = self._objections(participant, setup)
+        for objection in objections.values():
+            logger.warning(objection)
+        alignment = self._align(participant, known, setup, objections)
+        notes = (*alignment.naming.notes, *self._notes, *objections.values())
+        return replace(alignment, naming=alignment.naming._replace(notes=notes))
+
+    def _align(
+        self, participant: Participant, known: Labels | None, setup: Setup, unused: Collection[str]
+    ) -> Alignment:
         known, classes = unknown_labels(len(participant)) if known is None else known, setup.states.classes
         if strangers := classes_beyond(known, classes):
             raise DataError(
@@ -60,9 +75,9 @@ class Anchor(GroupStatistics, Aligner):
             self._components(features),
         )
         if not classes:
-            naming = Naming(np.eye(0), (SharedStimulus.name,))
+            naming = Naming(np.eye(0), () if unused or self._notes else (SharedStimulus.name,))
             return Alignment(Series.of(participant, labels), naming, (), components)
-        posterior, own, chances = Posterior.of(self, features, labels), None, None
+        posterior, own, chances = Posterior.of(self, features, labels, unused), None, None
         if route := posterior.route:
             naming = assess_naming(posterior, None)
             return Alignment(posterior.routed(route), naming, posterior.route_terms(route), components)
@@ -83,7 +98,8 @@ class Anchor(GroupStatistics, Aligner):
         labels = setup.states.one_hot(Labelled(participant, known), setup.device)
         if (alignment.series.usable & ~labels.any(1)).any():
             alignment = replace(alignment, series=adapt(alignment.series))
-        return frozen(Posterior.of(self, Features(participant, self, setup), labels), alignment)
+        features, unused = Features(participant, self, setup), self._objections(participant, setup)
+        return frozen(Posterior.of(self, features, labels, unused), alignment)
 
     @classmethod
     def merge(cls, sites: Sequence[Site], setup: Setup) -> Self:
@@ -137,12 +153,25 @@ class Anchor(GroupStatistics, Aligner):
             evidence.check(person)
 
     @property
+    def had_evidence(self) -> bool:
+        return bool(self.naming) or self.geometry.measured
+
+    @property
     def component_count(self) -> int:
         return 0 if self.components is None else self.components.shape[1]
 
     @property
     def second_moments(self) -> Tensor | None:
         return self.naming_geometry.mean if self.naming_geometry.measured else None
+
+    @property
+    def _notes(self) -> tuple[str, ...]:
+        stimulus = self.evidence.get(SharedStimulus.name)
+        return (NOT_SYNCHRONISED,) if stimulus and not stimulus.is_plausible and not stimulus.trust else ()
+
+    def _objections(self, participant: Participant, setup: Setup) -> dict[str, str]:
+        found = {name: one.objection(participant, setup) for name, one in self.evidence.items()}
+        return {name: objection for name, objection in found.items() if objection}
 
     def _components(self, features: Features) -> Readout | None:
         """Zeros for somebody who lacks the evidence that they come from."""

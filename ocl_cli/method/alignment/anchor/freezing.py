@@ -52,6 +52,8 @@ def frozen(posterior: Posterior, alignment: Alignment) -> Alignment:
     elif known.any():
         own = _own_patterns(posterior, known, has_runs)
         spread = float((evidence - evidence.mean(0)).std()) or 1.0
+        if not group.naming & set(weights):  # The mean response alone is no match for known labels.
+            terms, spread = [], 1.0
         terms.append(own.weighted(spread / max(float(features.blurred(own.values)[usable].std()), 1e-9)))
     series = Series.of(features.participant, posterior.log_odds(terms))
     return replace(alignment, series=series, naming=_naming(posterior, alignment.naming), terms=terms)

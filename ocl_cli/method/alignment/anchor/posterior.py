@@ -1,6 +1,6 @@
 """One participant's log-odds for each state, from all the evidence there is."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -32,9 +32,11 @@ class Posterior:
     """(T, k) one-hot calibration labels; zero rows elsewhere."""
 
     @classmethod
-    def of(cls, group: GroupStatistics, features: Features, known: Tensor) -> "Posterior":
-        """Read out every kind of evidence that the participant has."""
-        spaces = features.spaces.items()
+    def of(
+        cls, group: GroupStatistics, features: Features, known: Tensor, unused: Collection[str] = ()
+    ) -> "Posterior":
+        """Read out every kind of evidence that the participant has, but for the `unused` ones."""
+        spaces = [(name, space) for name, space in features.spaces.items() if name not in unused]
         found = {name: group.evidence[name].readout(space, known, features.setup) for name, space in spaces}
         return cls(group, features, {name: one for name, one in found.items() if one is not None}, known)
 

@@ -28,6 +28,8 @@ def weigh_evidence(
         if one.names_classes or len(labels) > 2:
             least = constants.prior_trust * one.names_classes
             trust, naming_weight = reliability([own[name] for own in logits], labels, least, constants)
+            if not one.is_plausible and trust <= constants.decisive_trust:
+                trust = naming_weight = 0.0
             evidence[name] = replace(one, trust=trust, naming_weight=naming_weight)
     names = [name for name, one in evidence.items() if one.trust]
     weights = _weights([[own[name] for own in logits] for name in names], labels, group, constants)

@@ -64,6 +64,15 @@ class Evidence(ABC):
     def features(self, participant: Participant, setup: Setup) -> FeatureSpace | None:
         """The participant's features, or None if they lack this evidence."""
 
+    @property
+    def is_plausible(self) -> bool:
+        """False where a test without labels speaks against it. It then counts only if it proves decisive."""
+        return True
+
+    def objection(self, participant: Participant, setup: Setup) -> str | None:
+        """Why a new participant's features are not to be trusted, if they are not."""
+        return None
+
     def learn(self, features: FeatureSpace, labels: Tensor) -> ClassTemplates | None:
         """One training participant's part in the templates, given one-hot labels (T, k)."""
         scatter = None if self.axes is None else Scatter.of(features.readout(self.axes).values, labels)

@@ -1,7 +1,8 @@
 """A shared stimulus: time courses that everybody has give each participant corresponding features."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from ocl_cli.errors import DataError
 from ocl_cli.method.alignment.base import Site
 from ocl_cli.method.alignment.evidence.base import Evidence
+from ocl_cli.method.alignment.evidence.synchrony import Synchrony, agreement, out_of_step
 from ocl_cli.method.alignment.readout import Projection
 from ocl_cli.method.constants import Constants
 from ocl_cli.method.context import Setup
@@ -18,6 +20,8 @@ from ocl_cli.method.outline import Outline
 from ocl_cli.method.preprocessing.pca import Whitened, leading_vectors, left_singular, with_fixed_signs
 from ocl_cli.participant import Array, Participant
 from ocl_cli.settings import remedies
+
+logger = logging.getLogger(__name__)
 
 LEAST_OVERLAP = 0.5
 """The share of the stimulus that a participant must have in common with the model."""
@@ -33,6 +37,7 @@ class SharedStimulus(Evidence):
     """(S,) rising."""
     courses: Tensor
     """(S, D) orthonormal, the most widely shared first."""
+    synchrony: Synchrony = field(default_factory=Synchrony)
 
     @classmethod
     def fit(cls, participants: Sequence[Participant], setup: Setup) -> Self | None:
@@ -46,7 +51,26 @@ class SharedStimulus(Evidence):
         evidence = cls._spanning(parts, setup.constants)
         for one in participants:
             evidence.check(one)
+        if all(one.shared and one.shared.in_time for one in participants):
+            synchrony, apart = Synchrony.of(
+                [evidence._leading(one, setup) for one in participants], setup.constants
+            )
+            evidence = replace(evidence, synchrony=synchrony)
+            if apart:
+                logger.warning(out_of_step([participants[index].name for index in apart]))
         return replace(evidence, axes=evidence._first(evidence.courses.shape[1]))
+
+    @property
+    def is_plausible(self) -> bool:
+        return self.synchrony.holds
+
+    def objection(self, participant: Participant, setup: Setup) -> str | None:
+        if not self.synchrony.usual:
+            return None
+        score = agreement(
+            self._leading(participant, setup), self.courses[:, : setup.constants.timed_components]
+        )
+        return out_of_step([participant.name]) if self.synchrony.excludes(score, setup.constants) else None
 
     def features(self, participant: Participant, setup: Setup) -> Projection:
         assert participant.shared is not None
@@ -90,13 +114,27 @@ class SharedStimulus(Evidence):
             # Earlier courses are made longer, so that the merged ones keep their order.
             ranks = torch.arange(1, part.courses.shape[1] + 1, device=part.courses.device)
             ranked.append((part.moments, part.courses / ranks**0.25 * site.share**0.5))
-        return cls._spanning(ranked, setup.constants)._pooled(parts, sites, setup)
+        synchrony = Synchrony(
+            any(one.is_plausible for one in parts), min(one.synchrony.usual for one in parts)
+        )
+        return replace(cls._spanning(ranked, setup.constants), synchrony=synchrony)._pooled(
+            parts, sites, setup
+        )
 
     def translate(self, part: Self, values: Tensor, site: Site, setup: Setup) -> Tensor:
         return values @ part.courses.T @ self.courses[np.searchsorted(self.moments, part.moments)]
 
     def merge_components(self, parts: Sequence[Tensor]) -> Tensor:
         return self._first(min(map(len, parts)))
+
+    def _leading(self, participant: Participant, setup: Setup) -> Tensor:
+        """(S, r) the participant's leading time courses at the group's moments."""
+        assert participant.shared is not None
+        scores = _whitened_stimulus(participant, setup).scores[:, : setup.constants.timed_components]
+        _, rows, places = np.intersect1d(participant.shared.moments, self.moments, return_indices=True)
+        placed = scores.new_zeros(len(self.moments), scores.shape[1])
+        placed[places] = scores[rows]
+        return placed
 
     def _first(self, count: int) -> Tensor:
         return torch.eye(self.courses.shape[1], device=self.courses.device)[:, :count].contiguous()
