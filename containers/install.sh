@@ -1,13 +1,14 @@
 #!/bin/sh
 # Install ocl into /opt/ocl on a clean Debian 12. The Dockerfile and the Apptainer recipe both run this.
-# Usage: install.sh cpu|cuda     TORCH_INDEX overrides where torch comes from, for a mirror.
+# Usage: install.sh cpu|cuda|cuda12     TORCH_INDEX overrides where torch comes from, for a mirror.
 set -eu
 
 source=$(dirname "$(dirname "$(readlink -f "$0")")")
 case "${1:-}" in
 cpu) index=https://download.pytorch.org/whl/cpu ;;
 cuda) index=https://pypi.org/simple ;;
-*) echo "Usage: $0 cpu|cuda" >&2 && exit 64 ;;
+cuda12) index=https://download.pytorch.org/whl/cu126 ;;
+*) echo "Usage: $0 cpu|cuda|cuda12" >&2 && exit 64 ;;
 esac
 
 apt-get update

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Classify a study in the Apptainer image.     Usage: apptainer.sh BIDS_DIR OUT_DIR [flags]
 # Build the image first, in the repository's root: apptainer build ocl.sif containers/ocl.def
-# For a GPU, set GPU=1, and IMAGE to one that was built with TORCH=cuda.
+# For a GPU, set GPU=1, and IMAGE to one that was built with TORCH=cuda or TORCH=cuda12.
 set -eu
 data=$(realpath "${1:?Give BIDS_DIR}")
 mkdir -p "${2:?Give OUT_DIR}"
