@@ -19,7 +19,7 @@ _CANNOT_CREATE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.E
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a unique temporary path with the same extensions, and rename it to `path` on success."""
-    temporary = _temporary_name(path)
+    temporary = temporary_name(path)
     make_folder(path.parent)
     try:
         with writing(path):
@@ -34,7 +34,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Yield an empty temporary folder, and put it in the place of `path` on success."""
-    temporary, previous = _temporary_name(path), _temporary_name(path)
+    temporary, previous = temporary_name(path), temporary_name(path)
     make_folder(temporary)
     try:
         with writing(path):
@@ -45,6 +45,16 @@ def atomic_folder(path: Path) -> Iterator[Path]:
             _swap(temporary, path, previous)
     finally:
         shutil.rmtree(temporary, ignore_errors=True)
+
+
+@contextmanager
+def scratch_folder(path: Path) -> Iterator[Path]:
+    """Yield the name of a folder beside `path` that nobody else uses, and delete that folder afterwards."""
+    folder = temporary_name(path)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -115,8 +125,8 @@ def _explained(error: OSError, path: Path) -> OclError:
     )
 
 
-def _temporary_name(path: Path) -> Path:
-    # The end of the name is kept because some writers choose their format by the extension.
+def temporary_name(path: Path) -> Path:
+    """A new name that `remove_leftovers` finds. It ends as `path` does, as writers go by the extension."""
     return path.with_name(f".tmp-{uuid.uuid4().hex[:12]}-{path.name[-200:]}")
 
 

@@ -26,6 +26,9 @@ from ocl_cli.report.verdict import better_shift, verdict
 Embed = Callable[[str, Figure], str]
 """From a figure and its name to the `src` of its image."""
 
+FIGURES = ("scores", "confusions", "reliability", "onsets", "embeddings", "training", "geometry", "attention")
+"""The names of those that a report may have, besides one for each study and for each participant's maps."""
+
 _STUDIES = {
     "ablations": (
         "Ablations",

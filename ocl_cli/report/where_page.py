@@ -15,6 +15,10 @@ from ocl_cli.report.methods import Methods
 from ocl_cli.report.page import embedder, template
 from ocl_cli.report.where_text import Located, where_verdict
 
+SPHERE_FIGURES = ("accuracy", "significant", "patterns")
+REGION_FIGURES = (*SPHERE_FIGURES, "regions", "pairs", "confusions", "onsets")
+"""The names of those that each kind of report may have."""
+
 
 def render_where(
     title: str,

@@ -19,7 +19,13 @@ from ocl_cli.settings.running import RunSettings
 from ocl_cli.workflows.support import models
 from ocl_cli.workflows.support.analysis import Analysis
 from ocl_cli.workflows.support.checks import check_decoding, check_fits, labelled_names
-from ocl_cli.workflows.support.outputs import check_tables, clear_orphans
+from ocl_cli.workflows.support.outputs import (
+    check_tables,
+    clear_orphans,
+    region_entities,
+    run_entities,
+    shared_entities,
+)
 from ocl_cli.workflows.support.plan import plan
 from ocl_cli.workflows.support.provenance import without_calibration
 from ocl_cli.workflows.support.region_results import results_of
@@ -172,6 +178,10 @@ def align(
     training = () if model else _checked_training(job, targets=names)
     for name in names:
         check_tables(job.out, job.study, name, "timeseries", settings, running.overwrite)
+        if options.save_transforms:
+            common = shared_entities(run_entities(job.study, name))
+            regions = [one for one in region_entities(job.study, name) if one.get("label") != ALL]
+            job.out.check_free(job.out.participant_file(common | one, "transform") for one in regions)
         if model:
             check_decoding(model, job.study, name)
     if running.dry_run:

@@ -20,7 +20,7 @@ from ocl_cli.workflows.support.analysis import Analysis
 from ocl_cli.workflows.support.held_out import HeldOutModels
 from ocl_cli.workflows.support.outputs import check_tables, clear_orphans
 from ocl_cli.workflows.support.provenance import without_calibration
-from ocl_cli.workflows.support.scores import ScoreTable, score
+from ocl_cli.workflows.support.scores import ScoreTable, check_scores, score
 
 logger = logging.getLogger(__name__)
 
@@ -87,6 +87,7 @@ def classify(
     settings = {name: models.settings | {"allow_in_sample": name in models.in_sample} for name in names}
     for name in names:
         check_tables(job.out, job.study, name, "predictions", settings[name], running.overwrite)
+    check_scores(job.out)
     if running.dry_run:
         return models.plan()
 

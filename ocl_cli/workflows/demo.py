@@ -1,6 +1,7 @@
 """`ocl demo`: the whole product on a small simulated study."""
 
 import logging
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -51,26 +52,39 @@ def demo(
     OutputError
         If the folder holds other data, or results of other settings and `overwrite` is off.
     """
-    data, inputs = out_dir / "sourcedata", InputSettings(shared_task="film")
+    data = out_dir / "sourcedata"
     if method.iterations is None:  # The demo fits some twenty models, and should take a minute.
         method = replace(method, iterations=_ITERATIONS)
     study = replace(STUDY, random_seed=method.random_seed)
     Derivatives(out_dir, running.name).check("demo", {})
+    if out_dir.is_dir() and any(out_dir.iterdir()):  # Every step's refusal comes before the first one writes.
+        with tempfile.TemporaryDirectory(prefix="ocl-") as trial:
+            simulate(Path(trial), study, RunSettings())
+            _analyse(Path(trial), out_dir, method, replace(running, dry_run=True), silent)
     logger.info("Step 1 of 5: simulate a study in %s", data)
     simulated = simulate(data, study, running, progress)
     if running.dry_run:
         return simulated | {"steps": ["simulate", "align", "classify", "evaluate", "searchlight"]}
-    logger.info("Step 2 of 5: align the participants")
+    evaluated, mapped = _analyse(data, out_dir, method, running, progress)
+    return {"data_set": str(data), "map": mapped["report"], **evaluated}
+
+
+def _analyse(
+    data: Path, out_dir: Path, method: MethodSettings, running: RunSettings, progress: Progress
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The summaries of the evaluation and of the searchlight."""
+    inputs, say = InputSettings(shared_task="film"), logger.debug if running.dry_run else logger.info
+    say("Step 2 of 5: align the participants")
     align(data, out_dir, inputs, method, running, progress=progress)
-    logger.info("Step 3 of 5: classify each participant with a model of the others")
+    say("Step 3 of 5: classify each participant with a model of the others")
     classify(data, out_dir, inputs, method, running, progress=progress)
-    logger.info("Step 4 of 5: evaluate against baselines and controls")
+    say("Step 4 of 5: evaluate against baselines and controls")
     evaluated = evaluate(
         data, out_dir, inputs, method, EvaluationSettings(search="off"), running, progress=progress
     )
-    logger.info("Step 5 of 5: map where the classes can be decoded")
+    say("Step 5 of 5: map where the classes can be decoded")
     mapping = replace(running, name=f"{running.name or ''}map")
     spheres = EvaluationSettings(searchlight=_RADIUS)
     plain = MethodSettings(random_seed=method.random_seed)
     mapped = evaluate(data, out_dir, InputSettings(task=(TASK,)), plain, spheres, mapping, progress=progress)
-    return {"data_set": str(data), "map": mapped["report"], **evaluated}
+    return evaluated, mapped

@@ -10,8 +10,10 @@ from typing import Any
 
 import pandas as pd
 
+from ocl_cli.atomic import temporary_name
 from ocl_cli.bids import Recording, Study, open_study
 from ocl_cli.bids.derivatives import Derivatives
+from ocl_cli.bids.derivatives.ownership import remove_kept
 from ocl_cli.errors import UsageError
 from ocl_cli.evaluation.cross_validation.folds import Fold, outer_folds, participant_splits
 from ocl_cli.evaluation.cross_validation.grids import Grid, grid_for, points
@@ -36,7 +38,7 @@ from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
 from ocl_cli.workflows.support.checks import check_freezing, labelled_names, outline_of
 from ocl_cli.workflows.support.evaluate_inputs import check_onsets, read_cohort
-from ocl_cli.workflows.support.evaluate_outputs import remove_outputs, write_outputs
+from ocl_cli.workflows.support.evaluate_outputs import check_outputs, remove_outputs, write_outputs
 from ocl_cli.workflows.support.identity import check_start, twin_warnings
 from ocl_cli.workflows.support.outputs import open_outputs
 from ocl_cli.workflows.support.plan import plan
@@ -99,7 +101,8 @@ def evaluate(
         the plan, with its `folds`, `fits` and `design`. Regions add `regions`, and a searchlight `peaks`;
         `p` is then the smallest corrected one.
     """
-    scratch = out_dir.absolute() / f".evaluating{running.name or ''}"
+    turn = out_dir.absolute() / f".evaluating{running.name or ''}"
+    scratch = temporary_name(turn)
     device = resolve_device(running.device) if evaluation.executor == "local" else _remote(running.device)
     executor = make_executor(evaluation, running.threads, device, out_dir.absolute() / "logs" / "slurm")
     study = open_study(bids_dir, inputs, participants, running.work_dir or scratch)
@@ -120,6 +123,7 @@ def evaluate(
         "design" in evaluation.controls and has_labels and study.describe(names[0]).kind != "estimates"
     )
     where = plan_where(study, names, method, evaluation)
+    check_outputs(out, study, names, evaluation, where)
     if evaluation.searchlight:
         fits = len(folds) * (1 + len(evaluation.controls))
     else:
@@ -140,7 +144,7 @@ def evaluate(
             | where.outline
         )
 
-    with _emptied(scratch):
+    with _alone(turn, scratch):
         out = open_outputs(study, out_dir, running)  # Another job may have written while this one waited.
         out.check("evaluate", recorded, running.overwrite)
         recordings, cohort = read_cohort(study, names, progress, volumes=scratch if has_design else None)
@@ -242,13 +246,13 @@ def _count_fits(
 
 
 @contextmanager
-def _emptied(scratch: Path) -> Iterator[None]:
+def _alone(turn: Path, scratch: Path) -> Iterator[None]:
     """Be the only evaluation of this name, and leave no scratch files, nor a folder that got no result."""
     is_new = not scratch.parent.exists()
     try:
-        with locked(scratch):
+        with locked(turn):
             try:
-                shutil.rmtree(scratch, ignore_errors=True)
+                remove_kept(turn)  # What a killed job of an earlier release left.
                 yield
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
@@ -264,7 +268,7 @@ def _start(out: Derivatives, recorded: Mapping[str, Any], overwrite: bool) -> Pa
     kept = out.group_file("trials", "").absolute()
     if overwrite:
         remove_outputs(out)  # If this job is interrupted, they must not stand under its settings.
-        shutil.rmtree(kept, ignore_errors=True)
+        remove_kept(kept)
     out.record("evaluate", recorded)
     return kept
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ocl_cli import method as ocl
-from ocl_cli.atomic import atomic_folder
 from ocl_cli.bids.derivatives import differences
+from ocl_cli.bids.derivatives.ownership import replacing_model
 from ocl_cli.errors import DataError, OclError, OutputError, UsageError
 from ocl_cli.locks import locked
 from ocl_cli.method.recognition import shared_participants
@@ -80,7 +80,7 @@ def merge(
         "start": [entry for model in models for entry in model.provenance.get("start", [])],
     }
     if running.overwrite or not is_done:
-        with locked(out_dir.resolve()), atomic_folder(out_dir.resolve()) as temporary:
+        with locked(out_dir.resolve()), replacing_model(out_dir.resolve()) as temporary:
             ocl.save_model(merged, temporary, provenance)
     return {"sites": sites, **describe_model(ocl.load_model(out_dir, device), out_dir)}
 

@@ -1,6 +1,7 @@
 """`ocl pretrain`: train an encoder on synthetic views, and write a folder for `--init`."""
 
 import logging
+import os
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,14 @@ import torch
 from matplotlib.figure import Figure
 
 from ocl_cli import __version__
-from ocl_cli.atomic import atomic_path, write_text
+from ocl_cli.atomic import scratch_folder, write_text, writing
+from ocl_cli.bids.derivatives import read_entry
+from ocl_cli.bids.derivatives.ownership import Ledger, refuse
 from ocl_cli.errors import DataError, OutputError
 from ocl_cli.locks import locked
 from ocl_cli.method import resolve_device
 from ocl_cli.method.devices import enough_memory
-from ocl_cli.method.encoder.storage import DESCRIPTION_FILE, save_encoder
+from ocl_cli.method.encoder.storage import DESCRIPTION_FILE, WEIGHTS_FILE, save_encoder
 from ocl_cli.pretraining.checkpoint import Checkpoint, read_checkpoint
 from ocl_cli.pretraining.loop import Pretraining
 from ocl_cli.pretraining.plan import Plan
@@ -30,6 +33,8 @@ from ocl_cli.settings.running import RunSettings
 logger = logging.getLogger(__name__)
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
+_RESULTS = (DESCRIPTION_FILE, WEIGHTS_FILE, "loss.tsv", "separation.tsv", "loss.png")
+_LONGEST_HEADER = 2**24
 
 
 def pretrain(
@@ -41,6 +46,7 @@ def pretrain(
 ) -> dict[str, Any]:
     """Train, or continue the run whose checkpoint lies in `out_dir`."""
     plan, device = Plan(network, pretraining, process_count()), resolve_device(running.device)
+    _check_folder(out_dir)
     if running.dry_run:
         return _preview(plan, _resumable(out_dir, plan, running.overwrite), device)
     with joined(device) as processes:
@@ -54,6 +60,25 @@ def pretrain(
                 run.resume(checkpoint)
             run.run(path, progress)
             return _write_results(run, out_dir) if processes.rank == 0 else {}
+
+
+def _ledger(out_dir: Path) -> Ledger:
+    """Without one, the results are known by the description of the encoder among them."""
+    is_pretrained = "ocl" in read_entry(out_dir / DESCRIPTION_FILE, "provenance")
+    known = [out_dir / name for name in _RESULTS if is_pretrained]
+    return Ledger(out_dir, out_dir / "logs" / "checksums" / "pretrain.sha256", known)
+
+
+def _check_folder(out_dir: Path) -> None:
+    """Refuse to go on if a file is in the way. A checkpoint names its origin in its header."""
+    foreign, path = _ledger(out_dir).foreign(out_dir / name for name in _RESULTS), out_dir / CHECKPOINT_FILE
+    if path.is_file():
+        with writing(path), path.open("rb") as stream:
+            header = stream.read(_LONGEST_HEADER)
+        foreign += [path] * bool(header and b'"ocl_checkpoint"' not in header)
+    elif os.path.lexists(path):
+        foreign.append(path)
+    refuse(foreign)
 
 
 def _resumable(out_dir: Path, plan: Plan, overwrite: bool) -> Checkpoint | None:
@@ -99,16 +124,17 @@ def _write_results(run: Pretraining, out_dir: Path) -> dict[str, Any]:
             {"stage": name} | separation(one, run.plan, run.processes.device) for name, one in stages.items()
         ]
     history = pd.DataFrame(run.history)
-    for name, table in (("loss.tsv", history), ("separation.tsv", pd.DataFrame(rows))):
-        write_text(out_dir / name, table.to_csv(sep="\t", index=False, na_rep="n/a", float_format="%.5f"))
-    with atomic_path(out_dir / "loss.png") as temporary:
-        _loss_curve(history).savefig(temporary)
     outcome = {
         "iterations": run.iteration,
         "best_iteration": run.best_row["iteration"],
         "validation_loss": run.best_row["validation_loss"],
     }
-    save_encoder(run.best, out_dir, _provenance(run) | outcome)
+    with locked(out_dir / "results"), scratch_folder(out_dir / "results") as staged, writing(out_dir):
+        for name, table in (("loss.tsv", history), ("separation.tsv", pd.DataFrame(rows))):
+            write_text(staged / name, table.to_csv(sep="\t", index=False, na_rep="n/a", float_format="%.5f"))
+        _loss_curve(history).savefig(staged / "loss.png")
+        save_encoder(run.best, staged, _provenance(run) | outcome)
+        _ledger(out_dir).move_in(staged)
     return {"encoder": str(out_dir), "loss_curve": str(out_dir / "loss.png"), **outcome, "separation": rows}
 
 

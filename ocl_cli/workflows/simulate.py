@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from ocl_cli import __version__
-from ocl_cli.atomic import atomic_folder, move_files, write_json
+from ocl_cli.atomic import scratch_folder, write_json
 from ocl_cli.bids.derivatives import differences, read_entry, read_record
+from ocl_cli.bids.derivatives.ownership import Ledger, files_in, refuse
 from ocl_cli.errors import OutputError
 from ocl_cli.locks import locked
 from ocl_cli.progress import Progress, silent
@@ -21,7 +22,7 @@ def simulate(
 ) -> dict[str, Any]:
     """Write a simulated raw data set with fMRIPrep-style derivatives, as `ocl simulate` does.
 
-    Only files that an earlier simulation wrote are ever replaced.
+    Only files that an earlier simulation wrote, and that nobody has changed, are ever replaced.
 
     Parameters
     ----------
@@ -70,13 +71,16 @@ def simulate(
 
 def _write(out_dir: Path, settings: SimulationSettings, earlier_files: list[str], progress: Progress) -> None:
     """Simulate apart, then move the files in: `out_dir` may be a mount point, or hold results by now."""
-    staged = out_dir / _RECORD.parent / "staged"
+    path = out_dir / _RECORD
+    ledger = Ledger(out_dir, path.with_suffix(".sha256"), {out_dir / name for name in earlier_files} - {path})
     record = {"FormatVersion": 1, "Version": __version__, "Settings": settings.to_dict(), "Complete": False}
-    write_json(out_dir / _RECORD, record | {"Files": earlier_files})
-    with locked(staged):
-        with atomic_folder(staged) as temporary:
-            simulate_study(temporary, settings, progress)
-        files = sorted(path.relative_to(staged).as_posix() for path in staged.rglob("*") if path.is_file())
-        write_json(out_dir / _RECORD, record | {"Files": sorted({*files, *earlier_files})})
-        move_files(staged, out_dir, replaced=earlier_files)
-    write_json(out_dir / _RECORD, record | {"Files": files, "Complete": True})
+    if not path.exists():
+        write_json(path, record | {"Files": []})
+    with locked(path.with_name("staged")), scratch_folder(path.with_name("staged")) as staged:
+        simulate_study(staged, settings, progress)
+        (staged / _RECORD).unlink()  # The record of this command takes its place.
+        files = files_in(staged)
+        refuse(ledger.foreign(out_dir / name for name in files))
+        write_json(path, record | {"Files": earlier_files})
+        ledger.move_in(staged)
+        write_json(path, record | {"Files": files, "Complete": True})

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from ocl_cli import method as ocl
-from ocl_cli.bids.derivatives import is_unchanged, write_table
+from ocl_cli.bids.derivatives import sidecar_of
 from ocl_cli.errors import UsageError
 from ocl_cli.imaging.atlases import ALL
 from ocl_cli.method.planning import uses_calibration
@@ -20,7 +20,7 @@ from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
 from ocl_cli.workflows.support.analysis import Analysis
 from ocl_cli.workflows.support.held_out import HeldOutModels
-from ocl_cli.workflows.support.outputs import common_entities
+from ocl_cli.workflows.support.outputs import common_entities, run_entities, shared_entities
 from ocl_cli.workflows.support.provenance import without_calibration
 from ocl_cli.workflows.support.results import Result
 
@@ -84,6 +84,8 @@ def suggest(
     _check_method(job.method)
     models = HeldOutModels(job)
     _check_method(MethodSettings.from_dict(models.settings))
+    tables_at = (shared_entities(run_entities(job.study, name)) for name in job.study.names)
+    job.out.check_free([], [job.out.participant_file(one, "suggestions").parent for one in tables_at])
     if running.dry_run:
         return models.plan()
 
@@ -97,7 +99,7 @@ def suggest(
                 _questions(result, options.count),
                 result.sidecar(_DESCRIPTION, result.recording.files),
             )
-            tables.append(str(write_table(_free_path(result), table, sidecar)))
+            tables.append(str(result.out.write_table(_free_path(result), table, sidecar)))
             questions += table.drop(columns="trial_type").to_dict("records")
     logger.info("Fill in trial_type, then run `ocl classify` with --calibration-labels %s", out_dir)
     return {"suggestions": questions, "tables": tables}
@@ -122,4 +124,4 @@ def _free_path(result: Result) -> Path:
     entities = common_entities(result.recording)
     rounds = (entities | ({"round": str(number)} if number > 1 else {}) for number in itertools.count(1))
     paths = (result.out.participant_file(named, "suggestions") for named in rounds)
-    return next(path for path in paths if not path.exists() or is_unchanged(path))
+    return next(path for path in paths if not {path, sidecar_of(path)} & set(result.out.foreign([path])))

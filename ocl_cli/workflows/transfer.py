@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from ocl_cli.bids import Recording, Study, open_study
-from ocl_cli.bids.derivatives import Derivatives
+from ocl_cli.bids.derivatives import Derivatives, sidecar_of
+from ocl_cli.bids.derivatives.images import series_files
 from ocl_cli.bids.loading.matching import sample_moments
 from ocl_cli.errors import DataError, NoMatchError, UsageError
 from ocl_cli.findings import listed
+from ocl_cli.imaging.grids import VolumeGrid
 from ocl_cli.method.alignment.evidence.stimulus import LEAST_OVERLAP
 from ocl_cli.method.transfer import FEWEST_MOMENTS, Responses, Transfer
 from ocl_cli.participant import NO_MOMENT, Array, is_class
@@ -26,7 +28,7 @@ from ocl_cli.settings.running import RunSettings
 from ocl_cli.workflows.support.analysis import belongs_on_disk
 from ocl_cli.workflows.support.carried import Carried
 from ocl_cli.workflows.support.identity import twin_warnings
-from ocl_cli.workflows.support.outputs import open_outputs
+from ocl_cli.workflows.support.outputs import open_outputs, run_entities
 from ocl_cli.workflows.support.provenance import recorded_settings
 
 logger = logging.getLogger(__name__)
@@ -95,6 +97,8 @@ def transfer(
     )
     out = open_outputs(study, out_dir, running)
     out.check("transfer", settings, running.overwrite)
+    for name in names:
+        out.check_free(_files(out, study, name, reference or (name if common_space else None)))
     if running.dry_run:
         return {"dry_run": True, "plan": [_row(study, name) for name in names], "template": template}
 
@@ -111,7 +115,8 @@ def transfer(
             target = recordings[reference or name] if reference or common_space else None
             results[name] = Carried(recordings[name], target, counts[name], study.work_dir)
         _warn_of_gaps(results)
-        out.start()
+        series = [f"*_desc-{desc}{out.name or ''}_bold.*" for desc in ("aligned", "predicted")]
+        out.start(() if all(map(_has_bids_name, recordings.values())) else series)
         out.record("transfer", settings)
         sidecar = {"Group": [f"sub-{name}" for name in group], "Notes": notes, "Settings": settings}
         job = _Job(recordings, moments, common_space, reference, options.components)
@@ -179,6 +184,25 @@ class _Job:
                 moments = np.where(one.usable, self.moments[name], NO_MOMENT)
                 found[name] = Responses(one.shared, one.samples, moments, one.voxels)
         return found
+
+
+def _files(out: Derivatives, study: Study, name: str, target: str | None) -> list[Path]:
+    """What is written for a participant whose aligned data lie in the brain of `target`, or in none."""
+    paths, in_time = [], study.describe(name).kind == "volumes"
+    for desc, owner in (("predicted", name), ("aligned", target)):
+        for run in run_entities(study, name):
+            if owner is None:
+                paths.append(out.participant_file(run, "timeseries", desc=desc))
+                continue
+            images = series_files(out, run, desc, study.inventory(owner).region.grid, in_time)
+            paths += images + [sidecar_of(path).with_suffix(".tsv") for path in images if not in_time]
+    return paths
+
+
+def _has_bids_name(recording: Recording) -> bool:
+    """BIDS has none yet for series on a surface, without a task, or of a template's cohort."""
+    is_plain = all("task" in one.entities and "cohort" not in one.entities for one in recording.files)
+    return is_plain and isinstance(recording.grid, VolumeGrid)
 
 
 def _checked_group(study: Study) -> list[str]:

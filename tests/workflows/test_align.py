@@ -31,6 +31,7 @@ def test_the_list_of_files(aligned, bold_study):
     model = {name for name in written if name.startswith("model/")}
     logs = {name for name in written if name.endswith(".log")}
     shared = {".bidsignore", "dataset_description.json", "logs/settings-align.json", "logs/CITATION.md"}
+    shared |= {f"logs/checksums/{name}.sha256" for name in ("group", "sub-01", "sub-02", "sub-03", "sub-04")}
     assert len(images) == 12 and len(logs) == 1
     assert set(written) - model - logs == expected | shared
     assert {name.rpartition(".")[2] for name in model} == {"json", "safetensors"}

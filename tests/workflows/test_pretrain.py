@@ -120,7 +120,22 @@ def test_a_damaged_or_foreign_checkpoint_is_named(finished, tmp_path):
         with pytest.raises(DataError, match=f"{CHECKPOINT_FILE}: it is damaged"):
             run(tmp_path)
     save_file({"weight": torch.ones(2)}, path)
-    with pytest.raises(DataError, match="did not write it"):
+    with pytest.raises(OutputError, match=f"In the way.*{CHECKPOINT_FILE}"):
+        run(tmp_path, overwrite=True)
+
+
+def test_only_the_results_that_it_wrote_are_replaced(finished, tmp_path):
+    (tmp_path / "loss.png").write_text("mine")
+    with pytest.raises(OutputError, match=r"In the way.*loss\.png"):
+        run(tmp_path, overwrite=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["loss.png"]
+    (tmp_path / "loss.png").rename(tmp_path / "mine.png")
+    for path in finished[1].glob("*.*"):  # As earlier releases left it, without checksums.
+        (tmp_path / path.name).write_bytes(path.read_bytes())
+    run(tmp_path)
+    assert contents(tmp_path) == contents(finished[1]) and (tmp_path / "mine.png").read_text() == "mine"
+    (tmp_path / "loss.tsv").write_text("edited")
+    with pytest.raises(OutputError, match=r"In the way.*loss\.tsv"):
         run(tmp_path)
 
 

@@ -73,5 +73,6 @@ def test_a_disk_that_fills(estimates_study, one_job, tmp_path, monkeypatch, file
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", sync)
         assert "Free some space" in refuse(74, "align", estimates_study, tmp_path, "participant", *QUICK)
-    assert contents(tmp_path).items() <= one_job.items()
+    written = {name: content for name, content in contents(tmp_path).items() if "checksums" not in name}
+    assert written.items() <= one_job.items()
     assert both_steps(estimates_study, tmp_path) == one_job

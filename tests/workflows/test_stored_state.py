@@ -92,6 +92,7 @@ def test_a_changed_table_of_scores_starts_afresh(study, out, text):
     (out / "group/classification.tsv").write_text(text, encoding="latin-1")
     assert "starts afresh" in classify(study, out, "--participant-label", "01")
     assert scored(out) == ["01"]
+    assert [path.read_text("latin-1") for path in out.glob("group/classification-edited-*.tsv")] == [text]
 
 
 @pytest.mark.parametrize(

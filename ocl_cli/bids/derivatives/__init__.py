@@ -1,8 +1,16 @@
 """Name and write every output of an analysis."""
 
 from ocl_cli.bids.derivatives.folder import Derivatives
-from ocl_cli.bids.derivatives.records import check_settings, differences, read_entry, read_record, spelt
-from ocl_cli.bids.derivatives.tables import is_unchanged, read_table, sidecar_of, write_image, write_table
+from ocl_cli.bids.derivatives.ownership import is_unchanged
+from ocl_cli.bids.derivatives.records import (
+    check_settings,
+    differences,
+    read_entry,
+    read_record,
+    sidecar_of,
+    spelt,
+)
+from ocl_cli.bids.derivatives.tables import read_table, write_table
 
 __all__ = [
     "Derivatives",
@@ -14,6 +22,5 @@ __all__ = [
     "read_table",
     "sidecar_of",
     "spelt",
-    "write_image",
     "write_table",
 ]

@@ -3,15 +3,23 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from ocl_cli import __version__
-from ocl_cli.atomic import to_json, write_json, write_text, writing
-from ocl_cli.bids.derivatives.records import check_settings, read_entry, read_record
-from ocl_cli.bids.derivatives.tables import FORMAT_VERSION, sidecar_of
+from ocl_cli.atomic import atomic_path, to_json, write_json, writing
+from ocl_cli.bids.derivatives.ownership import Ledger, Save, non_folders, refuse
+from ocl_cli.bids.derivatives.records import (
+    FORMAT_VERSION,
+    check_settings,
+    read_entry,
+    read_record,
+    sidecar_of,
+)
+from ocl_cli.bids.derivatives.tables import table_saver, text_saver, with_sidecar
 from ocl_cli.errors import OutputError
 from ocl_cli.locks import locked
 
@@ -38,7 +46,10 @@ Learning (Yousefnezhad, 2025). The settings are in this folder; `ocl evaluate` w
 
 @dataclass(frozen=True)
 class Derivatives:
-    """One analysis in an output folder. Nothing is written before `start`."""
+    """One analysis in an output folder. Nothing is written before `start`.
+
+    Every result is written and deleted through this class, which touches only files that ocl wrote.
+    """
 
     root: Path
     name: str | None = None
@@ -128,11 +139,34 @@ class Derivatives:
                 f"Give a folder of its own, such as {self.root / 'derivatives' / 'ocl'}."
             )
         check_settings(self.root, read_entry(self._settings_file(command), "Settings"), settings, overwrite)
+        self.check_free([self._settings_file(command)])
+        if (ignored := self.root / ".bidsignore").is_dir():
+            refuse([ignored])
 
-    def start(self) -> None:
-        """Create the folder and its description. Call it once every check has passed."""
+    def check_free(self, paths: Iterable[Path], folders: Iterable[Path] = ()) -> None:
+        """Refuse to go on if anything is in the way of these files, their sidecars or these folders."""
+        refuse(non_folders(folders) + self.foreign(paths))
+
+    def foreign(self, paths: Iterable[Path]) -> list[Path]:
+        """What is in the way of these files and their sidecars."""
+        shares: dict[Ledger, list[Path]] = {}
+        for path in paths:
+            shares.setdefault(self._ledger(path), []).extend(_and_sidecar(path))
+        return [path for ledger, own in shares.items() for path in ledger.foreign(own)]
+
+    def is_edited(self, path: Path) -> bool:
+        """Whether ocl wrote this table, and somebody has changed it since."""
+        ledger, sidecar = self._ledger(path), sidecar_of(path)
+        was_ours = ledger.lists(path) or (sidecar.exists() and not ledger.foreign([sidecar]))
+        return was_ours and path.is_file() and path in ledger.foreign([path])
+
+    def start(self, ignored: Iterable[str] = ()) -> None:
+        """Create the folder and its description. Call it once every check has passed.
+
+        `ignored` has further patterns for files that BIDS has no name for.
+        """
         self._describe()
-        self._add_ignored()
+        self._add_ignored([*_UNKNOWN_TO_BIDS, *ignored])
         self._add_citation()
         # From this record on, the command line keeps the job's log in that folder.
         logger.info("Writing to %s", self.root, extra={"log_folder": self.root / "logs"})
@@ -142,19 +176,32 @@ class Derivatives:
         content = {"FormatVersion": FORMAT_VERSION, "Version": __version__, "Settings": settings}
         self.write_text(self._settings_file(command), to_json(content) + "\n")
 
-    def write_text(self, path: Path, text: str) -> Path:
-        """Write a file that other jobs may be writing too."""
-        with locked(path):
-            write_text(path, text)
+    def write(self, files: Mapping[Path, Save]) -> None:
+        """Write files of one folder together. Other jobs may be writing them too."""
+        self._ledger(next(iter(files))).write(files)
+
+    def write_text(self, path: Path, text: str) -> None:
+        """Write a file that has no sidecar."""
+        self.write({path: text_saver(text)})
+
+    def write_table(self, path: Path, table: pd.DataFrame, sidecar: Mapping[str, Any]) -> Path:
+        """Write a BIDS table with its sidecar."""
+        self.write(with_sidecar(path, table_saver(table), sidecar))
         return path
 
+    def write_image(self, path: Path, image: Any, sidecar: Mapping[str, Any], digest: bool = True) -> None:
+        """Write a nibabel image with its sidecar, in the format that the extension of `path` names."""
+        self.write(with_sidecar(path, image.to_filename, sidecar, digest))
+
     def remove(self, path: Path) -> None:
-        """Delete a table with its sidecar, and the folders that this leaves empty."""
-        with writing(path):
-            path.unlink(missing_ok=True)
-            sidecar_of(path).unlink(missing_ok=True)
-        with suppress(OSError):
-            os.removedirs(path.parent)
+        """Delete a file with its sidecar, if both are as ocl wrote them, and the folders left empty."""
+        self._ledger(path).remove(*_and_sidecar(path))
+
+    def _ledger(self, path: Path) -> Ledger:
+        """Each participant has their own, so that their jobs do not wait for each other."""
+        top = path.relative_to(self.root).parts[0]
+        name = top if top.startswith("sub-") else "group"
+        return Ledger(self.root, self.root / "logs" / "checksums" / f"{name}.sha256")
 
     def _named(self, stem: str) -> str:
         return f"{stem}-{self.name}" if self.name else stem
@@ -177,31 +224,41 @@ class Derivatives:
             earlier = read_record(path)  # Keeps what a user added, such as Authors.
             links = {name: _absolute(root).as_uri() for name, root in self.links.items()}
             links = self.recorded_links | links
+            tools = [one for one in read_entry(path, "GeneratedBy", [dict]) if one.get("Name") != "ocl"]
+            linked = [{"URL": url} for url in (*self.recorded_links.values(), *links.values())]
+            added = [one for one in read_entry(path, "SourceDatasets", [dict]) if one not in linked]
             description = {
                 "Name": "Orthogonal Contrastive Learning",
                 **earlier,
                 "BIDSVersion": "1.10.0",
                 "DatasetType": "derivative",
-                "GeneratedBy": [{"Name": "ocl", "Version": __version__}],
+                "GeneratedBy": [{"Name": "ocl", "Version": __version__}, *tools],
                 "DatasetLinks": links,
-                "SourceDatasets": [{"URL": url} for url in dict.fromkeys(links.values())],
+                "SourceDatasets": [{"URL": url} for url in dict.fromkeys(links.values())] + added,
             }
             if description != earlier:
                 write_json(path, description)
 
-    def _add_ignored(self) -> None:
+    def _add_ignored(self, patterns: Iterable[str]) -> None:
+        """The lines that are there stay, byte for byte."""
         path = self.root / ".bidsignore"
-        with locked(path):
-            earlier = path.read_text(encoding="utf-8", errors="replace").splitlines() if path.exists() else []
-            if missing := [pattern for pattern in _UNKNOWN_TO_BIDS if pattern not in earlier]:
-                write_text(path, "\n".join([*earlier, *missing, ""]))
+        with locked(path), writing(path):
+            earlier = path.read_bytes() if path.exists() else b""
+            if missing := [line for line in map(str.encode, patterns) if line not in earlier.splitlines()]:
+                gap = b"\n" if earlier and not earlier.endswith(b"\n") else b""
+                with atomic_path(path) as temporary:
+                    temporary.write_bytes(earlier + gap + b"\n".join(missing) + b"\n")
 
     def _add_citation(self) -> None:
         """`evaluate` replaces this with a full methods paragraph, which then stays."""
         path = self.log_file("CITATION", ".md")
         with locked(path):
-            if not path.exists():
-                write_text(path, _CITATION)
+            if not os.path.lexists(path):
+                self.write_text(path, _CITATION)
+
+
+def _and_sidecar(path: Path) -> list[Path]:
+    return [path, sidecar_of(path)] if path.suffix in (".tsv", ".gz", ".nii", ".gii") else [path]
 
 
 def _absolute(path: Path) -> Path:

@@ -1,6 +1,7 @@
 """What earlier jobs recorded about their outputs, and whether this job may replace those."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,13 @@ from ocl_cli.atomic import to_json
 from ocl_cli.errors import OutputError
 from ocl_cli.settings.base import flag
 
+FORMAT_VERSION = 1
 _MOST_LISTED = 5
+
+
+def sidecar_of(path: Path) -> Path:
+    """The JSON file that describes `path`."""
+    return path.with_name(re.sub(r"(\.[A-Za-z]+)+$", ".json", path.name))
 
 
 def read_record(path: Path) -> dict[str, Any]:

@@ -22,12 +22,11 @@ def class_maps(participant: Participant, probabilities: Array) -> Array:
     return samples.T @ evidence / np.maximum(lengths, 1e-12)
 
 
-def group_patterns(people: Sequence[Labelled]) -> tuple[list[str], Array, Array]:
-    """The classes, the V grid indices that anybody has, and (V, k) the mean of `class_maps` for true labels.
+def group_patterns(people: Sequence[Labelled], classes: Sequence[str]) -> tuple[Array, Array]:
+    """The V grid indices that anybody has, and (V, k) the mean of `class_maps` for true labels.
 
     Each mean is over those who have that voxel and that class.
     """
-    classes = sorted({label for one in people for label in one.labels[one.has_class]})
     voxels = np.unique(np.concatenate([one.participant.voxels for one in people]))
     total, count = np.zeros((2, len(voxels), len(classes)), np.float32)
     for one in people:
@@ -35,7 +34,7 @@ def group_patterns(people: Sequence[Labelled]) -> tuple[list[str], Array, Array]
         rows = voxels.searchsorted(one.participant.voxels)
         total[rows] += class_maps(one.participant, shows.astype(np.float32))
         count[rows] += shows.any(axis=0)
-    return classes, voxels, total / np.maximum(count, 1)
+    return voxels, total / np.maximum(count, 1)
 
 
 @dataclass(frozen=True, eq=False)

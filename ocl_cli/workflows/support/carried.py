@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from ocl_cli.bids import Recording
-from ocl_cli.bids.derivatives import Derivatives, write_table
-from ocl_cli.bids.derivatives.series import write_series
+from ocl_cli.bids.derivatives import Derivatives
+from ocl_cli.bids.derivatives.images import write_series
 from ocl_cli.participant import Array
 
 _PREDICTED = (
@@ -45,21 +45,20 @@ class Carried:
 
     def write(self, out: Derivatives, template: str, sidecar: Mapping[str, Any]) -> list[Path]:
         """Write each run, and let go of the arrays. `template` says where the aligned data lie."""
-        paths, in_time = [], self.recording.participant.kind == "volumes"
+        paths = []
         descriptions = {"aligned": f"This run in {template}.", "predicted": _PREDICTED}
         for file in self.recording.files:
             own = {"Sources": out.uris(file.sources), **sidecar}
             if self.target is None:
                 path = out.participant_file(file.entities, "timeseries", desc="aligned")
                 table = pd.DataFrame(self.components).iloc[file.rows]
-                paths.append(write_table(path, table, {"Description": _COMPONENTS, **own}))
+                paths.append(out.write_table(path, table, {"Description": _COMPONENTS, **own}))
             sources = self.sources[file.rows]
             for desc in ["aligned"] * (self.target is not None) + ["predicted"] * bool(sources.any()):
                 owner, described = self._owner(desc), {"Description": descriptions[desc], **own}
                 if desc == "predicted":
                     described["SamplesWithoutSource"] = np.flatnonzero(sources == 0)
-                placed = self._array(desc)[file.rows], owner.grid, owner.participant.voxels
-                paths += write_series(out, file, desc, placed, in_time, described)
+                paths += write_series(out, file, desc, self._array(desc)[file.rows], owner, described)
         self._values.clear()
         return paths
 

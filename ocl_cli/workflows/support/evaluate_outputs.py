@@ -1,25 +1,34 @@
 """What `ocl evaluate` writes: tables, class maps, the report and the methods paragraph."""
 
-import shutil
 from collections.abc import Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ocl_cli.atomic import write_text
 from ocl_cli.bids import Recording, Study
-from ocl_cli.bids.derivatives import Derivatives, read_record, sidecar_of, write_image, write_table
+from ocl_cli.bids.derivatives import Derivatives, read_record, sidecar_of
+from ocl_cli.bids.derivatives.images import hemispheres, images_like
 from ocl_cli.evaluation.analyses.maps import class_maps
 from ocl_cli.evaluation.experiment import Experiment
 from ocl_cli.evaluation.results import Results
-from ocl_cli.imaging.grids import VolumeGrid, images
+from ocl_cli.imaging.grids import VolumeGrid
 from ocl_cli.report.methods import describe_methods
-from ocl_cli.report.page import render_report
-from ocl_cli.workflows.support.outputs import common_entities
+from ocl_cli.report.page import FIGURES, render_report
+from ocl_cli.report.where_page import REGION_FIGURES, SPHERE_FIGURES
+from ocl_cli.settings.evaluation import EvaluationSettings
+from ocl_cli.workflows.support.outputs import (
+    common_entities,
+    participant_files,
+    run_entities,
+    shared_entities,
+)
 from ocl_cli.workflows.support.provenance import data_set_name
+from ocl_cli.workflows.support.where import Where
 
 _MOST_DRAWN = 8
+_STATISTICS = ("accuracy", "p", "pattern")
 
 _TABLES = {
     "folds": "Each participant's role in each outer fold.",
@@ -82,7 +91,7 @@ def write_tables(out: Derivatives, tables: Mapping[str, pd.DataFrame], sidecar: 
     """Write the scores, and the other tables unless they are empty."""
     for name, table in tables.items():
         if name == "scores" or not table.empty:
-            write_table(out.group_file(name), table, {"Description": _TABLES[name], **sidecar})
+            out.write_table(out.group_file(name), table, {"Description": _TABLES[name], **sidecar})
 
 
 def files_read(recordings: Mapping[str, Recording]) -> set[str]:
@@ -100,26 +109,69 @@ def title_of(study: Study) -> str:
 
 def save_figure(out: Derivatives, name: str, svg: str) -> None:
     """Keep one of the report's figures as a file."""
-    write_text(out.group_file("figures", "") / f"{name}.svg", svg)
+    out.write_text(_figure(out, name), svg)
+
+
+def group_map(out: Derivatives, hemisphere: Mapping[str, str], statistic: str, extension: str) -> Path:
+    """The file of one of the group's maps."""
+    start = "".join(f"{key}-{value}_" for key, value in hemisphere.items())
+    return out.group_file(f"{start}stat-{statistic}_statmap", extension)
+
+
+def check_outputs(
+    out: Derivatives, study: Study, names: Sequence[str], evaluation: EvaluationSettings, where: Where
+) -> None:
+    """Refuse to go on if a file is in the way of anything that this kind of evaluation can write."""
+    has_regions, has_spheres = bool(study.inputs.regions), bool(evaluation.searchlight)
+    is_timed = study.describe(names[0]).kind != "estimates"
+    studies = evaluation.studies if study.describe(names[0]).classes else ("films",)
+    wanted = dict.fromkeys(_TABLES, not has_spheres)
+    wanted |= dict.fromkeys(("folds", "scores", "summary", "design"), True)
+    wanted |= {"regions": has_regions, "pairs": has_regions, "peaks": has_spheres}
+    wanted["controls"] = bool(evaluation.controls)
+    wanted["comparisons"] &= bool(evaluation.baselines)
+    wanted["search"] &= evaluation.search != "off" or bool(evaluation.grid)
+    wanted["onsets"] &= evaluation.onset_check and is_timed
+    wanted["studies"] &= bool(studies)
+    wanted["films"] &= "films" in studies
+    paths = [out.group_file(name) for name in _TABLES if wanted[name]]
+    figures = [*(SPHERE_FIGURES if has_spheres else REGION_FIGURES if has_regions else FIGURES)]
+    if where.grid:
+        statistics = [one for one in _STATISTICS if evaluation.maps or one != "pattern"]
+        sides = hemispheres(where.grid)
+        paths += [group_map(out, side, one, where.grid.extension) for side in sides for one in statistics]
+    elif has_regions or evaluation.maps:
+        for name in names:
+            grid, common = study.inventory(name).region.grid, shared_entities(run_entities(study, name))
+            for side in hemispheres(grid):
+                entities = common | side | ({"stat": "accuracy"} if has_regions else {})
+                paths.append(out.participant_file(entities, "statmap", grid.extension))
+    if not (has_regions or has_spheres):
+        figures += [f"maps_sub-{name}" for name in names if evaluation.maps]
+        figures += [f"study_{name}" for name in studies]
+    paths += [*(_figure(out, name) for name in figures), out.report, out.log_file("CITATION", ".md")]
+    slurm = [out.root / "logs" / "slurm"] * (evaluation.executor == "slurm")
+    out.check_free(paths, [out.group_file("trials", ""), *slurm])
 
 
 def remove_outputs(out: Derivatives) -> None:
     """Delete this analysis's report, figures, tables and maps, so that none outlives its data."""
     from_classify = read_record(sidecar_of(out.scores)).get("Command") == "classify"
-    shutil.rmtree(out.group_file("figures", ""), ignore_errors=True)
     tables = [out.group_file(name) for name in _TABLES if name != "scores" or not from_classify]
-    group = out.group_file("", "x")
     maps = [
-        *out.root.glob(f"sub-*/**/*_desc-{out.desc}_statmap.*"),
-        *(
-            path
-            for key in ("hemi", "stat")
-            for path in group.parent.glob(f"{group.name[:-1]}{key}-*_statmap.*")
-        ),
+        path
+        for side in ({}, {"hemi": "L"}, {"hemi": "R"})
+        for statistic in _STATISTICS
+        for path in out.scores.parent.glob(group_map(out, side, statistic, ".*").name)
     ]
-    for path in (*tables, *maps):
+    maps += participant_files(out, "*", f"desc-{out.desc}_statmap.*")
+    images = [path for path in maps if path.suffix != ".json"]
+    for path in (*out.group_file("figures", "").glob("*.svg"), *tables, *images, out.report):
         out.remove(path)
-    out.report.unlink(missing_ok=True)
+
+
+def _figure(out: Derivatives, name: str) -> Path:
+    return out.group_file("figures", "") / f"{name}.svg"
 
 
 def _write_maps(
@@ -139,9 +191,9 @@ def _write_maps(
             "LabelsUsedForCalibration": bool(prediction.details["calibrated"]),
             "Settings": settings,
         }
-        for entities, image in images(grid, values, recording.participant.voxels):
+        for entities, image in images_like(recording, values, recording.participant.voxels, classes):
             path = out.participant_file(common_entities(recording) | entities, "statmap", grid.extension)
-            write_image(path, image, sidecar)
+            out.write_image(path, image, sidecar)
             has_slices = isinstance(grid, VolumeGrid) and sum(length > 1 for length in grid.shape) > 1
             if has_slices and len(drawn) < _MOST_DRAWN:
                 drawn[name] = image, classes

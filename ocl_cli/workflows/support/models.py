@@ -1,16 +1,15 @@
 """Fit, keep and find the models of an analysis."""
 
 import logging
-import shutil
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ocl_cli.atomic import atomic_folder
 from ocl_cli.bids import open_study
 from ocl_cli.bids.derivatives import check_settings, differences
+from ocl_cli.bids.derivatives.ownership import model_files, remove_kept, replacing_model
 from ocl_cli.errors import MissingInputError, OclError, OutputError
 from ocl_cli.method import Model, check_training, fit_by_site, load_model, save_model
 from ocl_cli.workflows.support.analysis import Analysis
@@ -52,9 +51,9 @@ def fit_into(job: Analysis, names: Sequence[str], folder: Path) -> Model:
         "start": seen_by_start(job.method),
     }
     staged = fit_regions(job, job.training(names), folder, provenance) if job.inputs.regions else {}
-    with atomic_folder(folder) as temporary:
+    with replacing_model(folder) as temporary:
         save_model(model, temporary, provenance | (save_regions(model, staged, temporary) if staged else {}))
-    shutil.rmtree(staging(folder), ignore_errors=True)
+    remove_kept(staging(folder))
     return load_model(folder, job.device)  # As every other job will see it.
 
 
@@ -102,7 +101,7 @@ def saved_folder(job: Analysis) -> Path:
 
 def kept_model(job: Analysis, folder: Path) -> Model | None:
     """The model that an earlier job left in `folder`, unless there is none or it is to be replaced."""
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+    if not model_files(folder):
         return None
     try:
         model = read_model(folder, job.device)

@@ -7,9 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ocl_cli.atomic import writing
 from ocl_cli.bids import open_study
-from ocl_cli.bids.derivatives.records import differences, read_entry, read_record
-from ocl_cli.bids.derivatives.tables import is_unchanged, read_table, sidecar_of, write_table
+from ocl_cli.bids.derivatives import (
+    Derivatives,
+    differences,
+    is_unchanged,
+    read_entry,
+    read_record,
+    read_table,
+    sidecar_of,
+)
+from ocl_cli.bids.derivatives.ownership import checksum
 from ocl_cli.errors import NoMatchError, OclError
 from ocl_cli.evaluation import statistics
 from ocl_cli.findings import listed
@@ -44,6 +53,20 @@ def score(result: Result) -> dict[str, Any]:
         "ambiguous": bool(result.decoding.ambiguous),
         "in_sample": result.in_sample,
     }
+
+
+def check_scores(out: Derivatives) -> None:
+    """Refuse to go on if a file is in the way of the tables that `ScoreTable` writes."""
+    table = out.group_file("classification")
+    shared = [sidecar_of(table) if out.is_edited(table) else table]
+    out.check_free(shared + [out.scores] * (not _is_evaluated(out)))
+
+
+def _is_evaluated(out: Derivatives) -> bool:
+    """Whether `scores.tsv` is that of `evaluate`."""
+    command = read_record(sidecar_of(out.scores)).get("Command")
+    has_evaluation = command == "evaluate" or out.group_file("summary").exists()
+    return out.scores.exists() and command != "classify" and has_evaluation
 
 
 class ScoreTable:
@@ -83,20 +106,23 @@ class ScoreTable:
                 "Fingerprints": {one[_ID]: one["fingerprint"] for one in rows},
                 "Settings": self.settings,
             }
-            write_table(self.path, table, sidecar)
-            command = read_record(sidecar_of(out.scores)).get("Command")
-            is_evaluated = command == "evaluate" or out.group_file("summary").exists()
-            if out.scores.exists() and command != "classify" and is_evaluated:
+            out.write_table(self.path, table, sidecar)
+            if _is_evaluated(out):
                 logger.info("%s holds the scores of `evaluate`; these are in %s", out.scores, self.path)
             else:
-                write_table(out.scores, table, sidecar)
+                out.write_table(out.scores, table, sidecar)
 
     def _read(self) -> list[dict[Any, Any]]:
         """The rows of these settings, with their fingerprints. The caller holds the lock."""
         made, known = (read_entry(sidecar_of(self.path), key) for key in ("Settings", "Fingerprints"))
         is_intact = made and is_unchanged(self.path)
-        if self.path.exists() and not is_intact:
-            logger.warning("%s or its sidecar was changed or damaged, so it starts afresh.", self.path)
+        if not is_intact and self.job.out.is_edited(self.path):
+            aside = self.path.with_stem(f"{self.path.stem}-edited-{checksum(self.path)[:8]}")
+            with writing(aside):
+                self.path.rename(aside)
+            logger.warning("%s was changed, so it starts afresh. The changed one is %s.", self.path, aside)
+        elif not is_intact and self.path.exists():
+            logger.warning("The sidecar of %s is damaged, so that table starts afresh.", self.path)
         rows = (
             read_table(self.path).to_dict("records")
             if is_intact and not differences(made, self.settings)

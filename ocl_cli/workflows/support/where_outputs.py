@@ -1,6 +1,6 @@
 """What `ocl evaluate` writes for regions or a searchlight: tables, group maps and the report."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,14 +8,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ocl_cli.bids import Recording, Study
-from ocl_cli.bids.derivatives import Derivatives, write_image
+from ocl_cli.bids.derivatives import Derivatives
+from ocl_cli.bids.derivatives.images import images_like
 from ocl_cli.evaluation.analyses.maps import GroupMaps, group_patterns, paint
 from ocl_cli.evaluation.design.check import describe_design
 from ocl_cli.evaluation.experiment import Experiment
 from ocl_cli.evaluation.regions.results import RegionResults
 from ocl_cli.evaluation.statistics import LEVEL
 from ocl_cli.imaging.atlases import ALL
-from ocl_cli.imaging.grids import Grid, VolumeGrid, images
+from ocl_cli.imaging.grids import VolumeGrid
 from ocl_cli.method.preprocessing.voxels import common_space
 from ocl_cli.participant import Array
 from ocl_cli.report.brain_figures import brain_figure
@@ -26,13 +27,12 @@ from ocl_cli.workflows.support import evaluate_outputs as outputs
 from ocl_cli.workflows.support.outputs import common_entities
 from ocl_cli.workflows.support.where import Where
 
-_MAPS = {
-    "accuracy": "ocl's balanced accuracy in each region or sphere, averaged over held-out participants; 0 "
-    "outside.",
-    "p": "The p-value of ocl's score, corrected for the family of regions or spheres; 1 outside.",
-    "pattern": "One map for each of Classes: each voxel's correlation with the class, averaged over "
-    "participants.",
-}
+_MAPS = (
+    "One of the group's maps, as the file's name says. stat-accuracy is ocl's balanced accuracy in each "
+    "region or sphere, averaged over held-out participants, and 0 outside. stat-p is the p-value of that "
+    "score, corrected for the family of regions or spheres, and 1 outside. stat-pattern has one map for each "
+    "of Classes: each voxel's correlation with the class, averaged over participants."
+)
 _PRINTED_PEAKS = 5
 
 
@@ -49,17 +49,19 @@ def write_where(
     sidecar, maps = outputs.group_sidecar(out, recordings, settings), _group_maps(results, where)
     outputs.remove_outputs(out)
     outputs.write_tables(out, results.tables, sidecar)
+    people, patterns = [one.labelled for one in recordings.values()], None
+    classes = sorted({label for one in people for label in one.labels[one.has_class]})
+    write_map = partial(_write_map, out, next(iter(recordings.values())), sidecar | {"Classes": classes})
     if maps:
         p = np.ones(maps.grid.size)
         p[maps.voxels] = maps.p
-        _write_map(out, "accuracy", maps.grid, maps.accuracy, maps.voxels, sidecar)
-        _write_map(out, "p", maps.grid, p, np.arange(len(p)), sidecar)
+        write_map("accuracy", maps.accuracy, maps.voxels, ["balanced accuracy"])
+        write_map("p", p, np.arange(len(p)), ["corrected p"])
     elif isinstance(results, RegionResults):
         _write_own_maps(out, results, where, recordings, settings)
-    people, patterns = [one.labelled for one in recordings.values()], None
     if where.grid and experiment.evaluation.maps and common_space([one.participant for one in people]):
-        classes, voxels, values = group_patterns(people)
-        _write_map(out, "pattern", where.grid, values, voxels, sidecar | {"Classes": classes})
+        voxels, values = group_patterns(people, classes)
+        write_map("pattern", values, voxels, classes)
         if isinstance(where.grid, VolumeGrid) and sum(length > 1 for length in where.grid.shape) > 1:
             patterns = where.grid.image(values, voxels), classes
     methods = where_methods(experiment, results, study.inputs, outputs.files_read(recordings))
@@ -126,12 +128,18 @@ def _group_maps(results: Located, where: Where) -> GroupMaps | None:
 
 
 def _write_map(
-    out: Derivatives, stat: str, grid: Grid, values: Array, voxels: Array, sidecar: Mapping[str, Any]
+    out: Derivatives,
+    like: Recording,
+    sidecar: Mapping[str, Any],
+    statistic: str,
+    values: Array,
+    voxels: Array,
+    names: Sequence[str],
 ) -> None:
-    for entities, image in images(grid, values, voxels):
-        start = "".join(f"{key}-{value}_" for key, value in entities.items())
-        path = out.group_file(f"{start}stat-{stat}_statmap", grid.extension)
-        write_image(path, image, {"Description": _MAPS[stat], **sidecar})
+    """pybids has no entity `stat`, and gives each map any of the three sidecars. So these are all equal."""
+    for side, image in images_like(like, values, voxels, names):
+        path = outputs.group_map(out, side, statistic, like.grid.extension)
+        out.write_image(path, image, {"Description": _MAPS, **sidecar}, digest=False)
 
 
 def _write_own_maps(
@@ -152,6 +160,7 @@ def _write_own_maps(
             "Sources": out.uris(file.sources[0] for file in recording.files),
             "Settings": settings,
         }
-        for entities, image in images(recording.grid, own.balanced_accuracy.to_numpy()[rows], voxels):
+        values = own.balanced_accuracy.to_numpy()[rows]
+        for entities, image in images_like(recording, values, voxels, ["balanced accuracy"]):
             named = common_entities(recording) | entities | {"stat": "accuracy"}
-            write_image(out.participant_file(named, "statmap", recording.grid.extension), image, sidecar)
+            out.write_image(out.participant_file(named, "statmap", recording.grid.extension), image, sidecar)

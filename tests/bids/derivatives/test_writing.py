@@ -23,8 +23,9 @@ def test_sources_are_named_by_the_innermost_data_set(tmp_path):
 
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
-    formulas = ["=1+1", "@SUM(A1)", "+1+1", "-2+cmd|x"]
+    formulas = ["=1+1", "@SUM(A1)", "+1+1", "-2+cmd|x", "-SUM(A1)", "+(1)", "--1*2", " =1", "+x!A1"]
     plain = ["face", "-1.5", "-1e-05", "+", "-left", "a\tb", 'say "hi"', "<script>", "n/a"]
+    plain += ["+/+", "-/-", "+/-", "+/+ (wild type)", "++", "--", "-1", "+ve", "-CS+"]
     path = write_table(tmp_path / "a.tsv", pd.DataFrame({"=label": formulas + plain, "x": -1.5}), {})
     written = read_table(path)
     assert list(written["'=label"]) == [f"'{text}" for text in formulas] + plain
