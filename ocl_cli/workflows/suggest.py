@@ -9,7 +9,6 @@ from typing import Any
 import pandas as pd
 
 from ocl_cli import method as ocl
-from ocl_cli.bids.derivatives import sidecar_of
 from ocl_cli.errors import UsageError
 from ocl_cli.imaging.atlases import ALL
 from ocl_cli.method.planning import uses_calibration
@@ -124,4 +123,4 @@ def _free_path(result: Result) -> Path:
     entities = common_entities(result.recording)
     rounds = (entities | ({"round": str(number)} if number > 1 else {}) for number in itertools.count(1))
     paths = (result.out.participant_file(named, "suggestions") for named in rounds)
-    return next(path for path in paths if not {path, sidecar_of(path)} & set(result.out.foreign([path])))
+    return next(path for path in paths if not result.out.foreign([path]))

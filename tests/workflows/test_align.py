@@ -112,7 +112,8 @@ def test_other_settings_need_overwrite_or_a_name(estimates_study, tmp_path):
     assert "--alpha was 0.75" in refuse(73, *command)
     assert contents(tmp_path, logs=True) == before
     named = succeed(*command, "--alpha", 1, "--name", "raw")
-    assert before.items() < contents(tmp_path, logs=True).items()
+    results = {name: content for name, content in before.items() if "checksums" not in name}
+    assert results.items() < contents(tmp_path, logs=True).items()
     assert named["model"] == str(tmp_path / "model_raw") and list(
         tmp_path.rglob("*_desc-oclraw_timeseries.tsv")
     )

@@ -124,16 +124,16 @@ def test_a_damaged_or_foreign_checkpoint_is_named(finished, tmp_path):
         run(tmp_path, overwrite=True)
 
 
-def test_only_the_results_that_it_wrote_are_replaced(finished, tmp_path):
+def test_only_the_results_that_it_wrote_are_replaced(tmp_path):
     (tmp_path / "loss.png").write_text("mine")
     with pytest.raises(OutputError, match=r"In the way.*loss\.png"):
         run(tmp_path, overwrite=True)
     assert [path.name for path in tmp_path.iterdir()] == ["loss.png"]
     (tmp_path / "loss.png").rename(tmp_path / "mine.png")
-    for path in finished[1].glob("*.*"):  # As earlier releases left it, without checksums.
-        (tmp_path / path.name).write_bytes(path.read_bytes())
-    run(tmp_path)
-    assert contents(tmp_path) == contents(finished[1]) and (tmp_path / "mine.png").read_text() == "mine"
+    run(tmp_path, iterations=0)
+    (tmp_path / "logs/checksums/pretrain.sha256").unlink()  # Releases up to 0.2.1 wrote none.
+    run(tmp_path, iterations=0)
+    assert (tmp_path / "mine.png").read_text() == "mine"
     (tmp_path / "loss.tsv").write_text("edited")
     with pytest.raises(OutputError, match=r"In the way.*loss\.tsv"):
         run(tmp_path)

@@ -134,9 +134,7 @@ def test_surfaces_keep_their_format(tmp_path, kind):
     transfer(tree, tmp_path / "out")
     ending = "dtseries.nii" if kind == "cifti" else "func.gii"
     images = [nib.load(path) for path in sorted((tmp_path / "out/sub-01").rglob(f"*predicted_bold.{ending}"))]
-    predicted = np.hstack(
-        [one.get_fdata() if kind == "cifti" else np.stack(one.agg_data()) for one in images]
-    )
+    predicted = np.hstack([one.get_fdata() if kind == "cifti" else one.agg_data().T for one in images])
     assert correlation(predicted, data[0][1]) > 0.75
 
 

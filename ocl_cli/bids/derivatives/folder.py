@@ -11,7 +11,7 @@ import pandas as pd
 
 from ocl_cli import __version__
 from ocl_cli.atomic import atomic_path, to_json, write_json, writing
-from ocl_cli.bids.derivatives.ownership import Ledger, Save, non_folders, refuse
+from ocl_cli.bids.derivatives.ownership import Ledger, Save, check_folders, refuse
 from ocl_cli.bids.derivatives.records import (
     FORMAT_VERSION,
     check_settings,
@@ -145,10 +145,11 @@ class Derivatives:
 
     def check_free(self, paths: Iterable[Path], folders: Iterable[Path] = ()) -> None:
         """Refuse to go on if anything is in the way of these files, their sidecars or these folders."""
-        refuse(non_folders(folders) + self.foreign(paths))
+        check_folders(folders)
+        refuse(self.foreign(paths))
 
     def foreign(self, paths: Iterable[Path]) -> list[Path]:
-        """What is in the way of these files and their sidecars."""
+        """Those of these files and their sidecars that ocl did not write, or that have changed."""
         shares: dict[Ledger, list[Path]] = {}
         for path in paths:
             shares.setdefault(self._ledger(path), []).extend(_and_sidecar(path))

@@ -61,14 +61,15 @@ class Ledger:
     """Files that count as ocl's although they have no entry. By default, those whose contents show it."""
 
     def foreign(self, paths: Iterable[Path]) -> list[Path]:
-        """What stands in the way of writing these files: those that ocl did not write, or that changed."""
+        """Those of these files that ocl did not write, or that have changed."""
         paths = list(paths)
+        check_folders({path.parent for path in (*paths, self.file)})
         present = [path for path in paths if os.path.lexists(path)]
         found = self._foreign(present, self._read()) if present else []
         if found and self.file.exists():  # Another job may have been replacing them just then.
             with locked(self.file):
                 found = self._foreign(found, self._read())
-        return non_folders({path.parent for path in (*paths, self.file)}) + found
+        return found
 
     def lists(self, path: Path) -> bool:
         """Whether ocl wrote a file of this name, whatever has become of it."""
@@ -76,7 +77,7 @@ class Ledger:
 
     def write(self, files: Mapping[Path, Save]) -> None:
         """Write all these files in full before any takes its place, so that a full disk parts no pair."""
-        refuse(non_folders({path.parent for path in (*files, self.file)}))
+        check_folders({path.parent for path in (*files, self.file)})
         with locked(self.file), ExitStack() as renames:
             entries, written = self._read(), {}
             refuse(self._foreign(files, entries))
@@ -91,7 +92,8 @@ class Ledger:
         """Put the files of a folder in the place of all earlier ones, but for those that have changed."""
         with locked(self.file), writing(self.root):
             entries, files = self._read(), {self.root / name: staged / name for name in files_in(staged)}
-            refuse(non_folders({path.parent for path in files}) + self._foreign(files, entries))
+            check_folders({path.parent for path in files})
+            refuse(self._foreign(files, entries))
             earlier = {*(self.root / name for name in entries), *(self.unlisted or ())} - set(files)
             stale = earlier - set(self._foreign(earlier, entries))
             with self._entering(entries, {path: checksum(new) for path, new in files.items()}, stale):
@@ -123,7 +125,8 @@ class Ledger:
         if during != entries:
             self._save(during)
         yield
-        if (final := during | after | {self._name(path): set() for path in gone}) != during:
+        final: dict[str, set[str]] = during | after | {self._name(path): set() for path in gone}
+        if final != during:
             self._save(final)
 
     def _foreign(self, paths: Iterable[Path], entries: Mapping[str, set[str]]) -> list[Path]:
@@ -173,10 +176,14 @@ def refuse(foreign: Collection[Path]) -> None:
         )
 
 
-def non_folders(folders: Iterable[Path]) -> list[Path]:
-    """The files that lie where these folders, or those above them, must be."""
-    needed = {above for folder in folders for above in (folder, *folder.parents)}
-    return sorted(path for path in needed if os.path.lexists(path) and not path.is_dir())
+def check_folders(folders: Iterable[Path]) -> None:
+    """Stop if a file lies where one of these folders, or one above them, must be."""
+    for path in sorted({above for folder in folders for above in (folder, *folder.parents)}):
+        if os.path.lexists(path) and not path.is_dir():
+            raise OutputError(
+                f"Cannot create outputs in {path}: it is not a folder.\n"
+                "Move it, or choose another output folder."
+            )
 
 
 def checksum(path: Path) -> str:
@@ -193,7 +200,7 @@ def files_in(folder: Path) -> list[str]:
 
 def model_files(folder: Path) -> list[str]:
     """The names of a model's own files, whole or damaged. Somebody else's files of such names are refused."""
-    refuse(non_folders([folder]))
+    check_folders([folder])
     refuse([folder / name for name in _MODEL_FILES if (folder / name).is_dir()])
     names = [name for name in files_in(folder) if _IN_MODEL.fullmatch(name)]
     keys = {key for name in ("model.json", "encoder.json") for key in read_record(folder / name)}
@@ -214,7 +221,7 @@ def replacing_model(folder: Path) -> Iterator[Path]:
     with scratch_folder(folder / "model") as staged:  # Renaming `folder` would let a kill lose its files.
         make_folder(staged)
         yield staged
-        refuse(non_folders({(folder / name).parent for name in files_in(staged)}))
+        check_folders({(folder / name).parent for name in files_in(staged)})
         move_files(staged, folder, own)
 
 
