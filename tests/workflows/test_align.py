@@ -31,6 +31,7 @@ def test_the_list_of_files(aligned, bold_study):
     model = {name for name in written if name.startswith("model/")}
     logs = {name for name in written if name.endswith(".log")}
     shared = {".bidsignore", "dataset_description.json", "logs/settings-align.json", "logs/CITATION.md"}
+    shared |= {f"logs/checksums/{name}.sha256" for name in ("group", "sub-01", "sub-02", "sub-03", "sub-04")}
     assert len(images) == 12 and len(logs) == 1
     assert set(written) - model - logs == expected | shared
     assert {name.rpartition(".")[2] for name in model} == {"json", "safetensors"}
@@ -111,7 +112,8 @@ def test_other_settings_need_overwrite_or_a_name(estimates_study, tmp_path):
     assert "--alpha was 0.75" in refuse(73, *command)
     assert contents(tmp_path, logs=True) == before
     named = succeed(*command, "--alpha", 1, "--name", "raw")
-    assert before.items() < contents(tmp_path, logs=True).items()
+    results = {name: content for name, content in before.items() if "checksums" not in name}
+    assert results.items() < contents(tmp_path, logs=True).items()
     assert named["model"] == str(tmp_path / "model_raw") and list(
         tmp_path.rglob("*_desc-oclraw_timeseries.tsv")
     )
