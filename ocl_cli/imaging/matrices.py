@@ -1,17 +1,18 @@
 """Arrays and text in NumPy, MATLAB and HDF5 files. Nothing is unpickled."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import reduce
 from operator import getitem
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from zipfile import ZipFile
 
 import h5py
 import numpy as np
 from numpy.lib import format as npy
 from scipy.io import loadmat, whosmat
+from scipy.sparse import issparse
 
 from ocl_cli.errors import DataError, OclError
 from ocl_cli.imaging.files import read_start
@@ -72,17 +73,31 @@ def read_array(path: Path, name: str) -> Array:
     return values
 
 
-def read_texts(path: Path, *fields: str) -> list[str]:
-    """The string or strings in a MATLAB structure, such as SPM.xX.name; none if the field is absent."""
-    with _reading(path), suppress(KeyError):
-        if not h5py.is_hdf5(path):
-            content = loadmat(path, variable_names=fields[:1], simplify_cells=True)
-            return [str(text) for text in np.atleast_1d(reduce(getitem, fields, content))]
-        with h5py.File(path) as file:
-            item = file["/".join(fields)]
-            cells = [file[cell] for cell in item[()].ravel()] if item.dtype == object else [item]
-            return [cell[()].astype("<u2").tobytes().decode("utf-16-le") for cell in cells]
-    return []
+def read_fields(path: Path, variable: str, names: Sequence[str]) -> list[Array]:
+    """Fields of a MATLAB structure, such as xX.name of SPM, as arrays of numbers or of strings.
+
+    An axis of length one is dropped, and a field that is absent is empty.
+    """
+    fields = dict.fromkeys(names, np.empty(0))
+    with _reading(path), ExitStack() as stack:
+        if h5py.is_hdf5(path):
+            content = stack.enter_context(h5py.File(path))
+        else:
+            content = loadmat(path, variable_names=[variable], simplify_cells=True)
+        for name in names:
+            with suppress(KeyError):
+                value = _from_hdf5(reduce(getitem, [variable, *name.split(".")], content))
+                fields[name] = np.atleast_1d(np.squeeze(value.toarray() if issparse(value) else value))
+    return list(fields.values())
+
+
+def _from_hdf5(item: Any) -> Any:
+    """What MATLAB's -v7.3 stored: cells as references, text as UTF-16, and axes backwards."""
+    if not isinstance(item, h5py.Dataset):
+        return item
+    if item.dtype == object:
+        return [_from_hdf5(item.file[cell]) for cell in item[()].ravel()]
+    return item[()].astype("<u2").tobytes().decode("utf-16-le") if item.dtype == np.uint16 else item[()].T
 
 
 def _npy_header(stream: IO[bytes]) -> tuple[Shape, np.dtype]:

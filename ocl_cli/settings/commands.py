@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from ocl_cli.errors import UsageError
 from ocl_cli.settings.base import Settings, setting
@@ -90,6 +91,9 @@ class ImportSettings(Settings):
     )
     condition_names: tuple[str, ...] = setting(
         (), "The columns of GLMsingle's design, in order; numbered from 1 by default.", metavar="NAME"
+    )
+    glmsingle_type: Literal["B", "C", "D"] | None = setting(
+        None, "GLMsingle's estimates to read; by default B, since C and D were tuned on the labels."
     )
 
     def __post_init__(self) -> None:

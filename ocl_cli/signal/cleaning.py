@@ -8,6 +8,7 @@ import numpy as np
 from ocl_cli.participant import Array
 
 _FEWEST_DEGREES_OF_FREEDOM = 2
+_BLANK_SHARE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +75,16 @@ def _fitted(nuisance: Array, usable: Array) -> Cleaner:
 
 
 def acquired_volumes(values: Array, in_time: bool) -> Array:
-    """(T,) False for volumes that are filler: blank, or one volume repeated at an end of the run."""
+    """(T,) False for volumes that are filler: blank, or one volume repeated at an end of the run.
+
+    A blank volume spans next to nothing beside the others: a condition without trials is estimated as 1e-15.
+    """
     high, low = np.fmax.reduce(values, axis=1), np.fmin.reduce(values, axis=1)
     acquired = high > low if values.shape[1] > 1 else np.isfinite(high)
+    if values.shape[1] > 1 and (rows := np.flatnonzero(acquired & np.isfinite(high) & np.isfinite(low))).size:
+        spans = high[rows].astype(float) - low[rows]
+        # Most volumes may be blank, and a few may be wild.
+        acquired[rows] = spans > _BLANK_SHARE * np.quantile(spans, 0.9, method="nearest")
     if in_time:
         for rows, flags in ((values, acquired), (values[::-1], acquired[::-1])):
             length = 1

@@ -161,3 +161,36 @@ def test_estimates_on_surfaces(tree, extension, has_table):
     recording = tree.load()
     assert recording.labels.tolist() == list(CLASSES)
     np.testing.assert_array_equal(recording.participant.samples, values)
+
+
+def test_a_design_s_other_columns_are_no_classes(tree, caplog):
+    others = ["faceDerivative", "cat_dispersion", "csf", "white_matter", "framewiseDisplacement", "drift1"]
+    others += ["transXDerivative1Power2", "a_comp_cor_00", "nonSteadyStateOutlier00", "constant"]
+    kept = ["face", "cat", "big_house", "highDispersion", "motion"]
+    effects(tree, kept + others)
+    assert set(tree.load().labels) == set(kept) and all(name in caplog.text for name in others)
+    assert set(tree.load(conditions=("face", "constant")).labels) == {"face", "constant"}
+
+
+@pytest.mark.parametrize("nodes", [("", "", ""), ("node-runLevel", "node-session", "node-subject")])
+def test_sessions_without_runs_come_before_the_subject_level(tree, nodes):
+    first, second, third = (f"derivatives/fitlins/{node}" for node in nodes)
+    expected = []
+    for session, name in ((session, name) for session in (1, 2) for name in CLASSES):
+        stem = f"sub-01/ses-{session}/sub-01_ses-{session}_task-x"
+        effect(tree, stem, name, pipeline=second)
+        expected.append(effect(tree, stem, name, pipeline=first))
+        effect(tree, "sub-01/sub-01" + "_task-x" * (session - 1), name, pipeline=third)
+    recording = tree.load()
+    np.testing.assert_array_equal(recording.participant.samples, expected)
+    assert recording.participant.runs.tolist() == [0, 0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("scales", "usable"),
+    [([1, 1e-15, 1], "101"), ([1e-15, 1e-15, 1], "001"), ([1e-15] * 3, "111"), ([1] * 7 + [1e9], "1" * 8)],
+)
+def test_an_estimate_is_blank_beside_the_others(tree, scales, usable):
+    values = noise("a", *SHAPE, len(scales)) * np.array(scales, "f4")
+    tree.image("sub-01_task-x_betaseries.nii.gz", values, PIPELINE)
+    assert tree.load().participant.usable.tolist() == [one == "1" for one in usable]

@@ -285,10 +285,8 @@ def write_glmsingle(root, language, counts=(3, 3)):
     for name, values in VALUES.items():
         (folder := root / f"sub-{name}").mkdir(parents=True, exist_ok=True)
         if language == "matlab":
-            save_v73(folder / "TYPEB_FITHRF.mat", {"modelmd": 0 * volumes(values)})
-            save_v73(
-                folder / "TYPED_FITHRF_GLMDENOISE_RR.mat", {"modelmd": volumes(values), "R2": np.ones(SHAPE)}
-            )
+            save_v73(folder / "TYPEB_FITHRF.mat", {"modelmd": volumes(values), "R2": np.ones(SHAPE)})
+            save_v73(folder / "TYPED_FITHRF_GLMDENOISE_RR.mat", {"modelmd": -volumes(values)})
             save_v73(folder / "DESIGNINFO.mat", {"stimorder": order + 1.0, "numtrialrun": counts})
         else:
             np.save(
@@ -317,6 +315,53 @@ def test_glmsingle_from_matlab(tmp_path):
     assert "has 3 conditions" in refused(64, root, "--condition-names", "face")
     write_glmsingle(root, "matlab", counts=(3, 4))
     assert "6 trials in stimorder and 7" in refused(65, root)
+
+
+def test_glmsingle_s_tuned_types_come_with_a_warning(tmp_path, caplog):
+    root, out = tmp_path / "glmsingle", tmp_path / "out"
+    write_glmsingle(root, "matlab")
+    assert "Warning" not in run("import", root, out).err
+    assert "no estimates of type C" in refused(66, root, "--glmsingle-type", "C")
+    assert "type D, which it tuned" in run("import", root, out, "--glmsingle-type", "D", "--overwrite").err
+    caplog.clear()
+    np.testing.assert_array_equal(
+        open_study(out, InputSettings()).load("01").participant.samples, -VALUES["01"]
+    )
+    assert "type D, which it tuned" in caplog.text
+    (root / "sub-02/TYPEB_FITHRF.mat").unlink()
+    assert "type D, which it tuned" in run("import", root, tmp_path / "other").err
+
+
+def test_flags_without_effect_are_named(tmp_path):
+    flags = ("--transpose", "--glmsingle-type", "D")
+    finished = run("import", write_table(tmp_path, "a.nii.gz"), tmp_path / "out", *flags)
+    assert finished.code == 0 and "not used: --transpose, --glmsingle-type" in finished.err
+
+
+@pytest.mark.parametrize("labels", [["+/+", "+/-", "-/-"], ["=a", "@b", "'=a"], ['"a" b', "NA", "a,b;c"]])
+def test_labels_read_back_as_given(tmp_path, labels):
+    succeed("import", write_table(tmp_path, trial_type=labels * 2), tmp_path / "out")
+    check_imported(tmp_path / "out", labels * 2)
+
+
+def save_hemisphere(path, values, structure, in_array=False):
+    meta = nib.gifti.GiftiMetaData({"AnatomicalStructurePrimary": structure})
+    arrays = [nib.gifti.GiftiDataArray(row, meta=meta if in_array else None) for row in values]
+    nib.GiftiImage(darrays=arrays, meta=None if in_array else meta).to_filename(path)
+
+
+@pytest.mark.parametrize("in_array", [False, True])
+def test_a_gifti_s_own_hemisphere(tmp_path, in_array):
+    table = write_table(tmp_path, file="a.gii", participant_id="01", run=1)
+    both = np.concatenate(list(VALUES.values()))
+    for name in ("a.gii", "lh.a.gii"):
+        save_hemisphere(tmp_path / name, both, "CortexRight", in_array)
+    succeed("import", table, tmp_path / "out")
+    (written,) = (tmp_path / "out").rglob("*_hemi-R_*.gii")
+    written.rename(str(written).replace("_hemi-R", ""))
+    assert open_study(tmp_path / "out", InputSettings()).load("01").grid.vertices == {"R": 24}
+    table.write_text(table.read_text().replace("a.gii", "lh.a.gii"))
+    assert "metadata say CortexRight" in refused(65, table)
 
 
 def test_glmsingle_s_pickles_are_refused_with_a_line_that_converts_them(tmp_path):

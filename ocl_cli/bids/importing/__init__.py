@@ -1,1 +1,3 @@
-"""Turning estimates in other forms into a data set: `sources` lists samples, and `writing` writes them."""
+"""Turning estimates in other forms into a data set: `sources` lists samples, `writing` writes them, and
+`folder` puts them in place.
+"""

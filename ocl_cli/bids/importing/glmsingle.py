@@ -48,7 +48,7 @@ def glmsingle_samples(
             "Name every column of the design, in order."
         )
     remarks.note(f"Reading GLMsingle's {estimates.name}.")
-    source = Source(estimates, variables[0])
+    source = Source(estimates, variables[0], is_of_glmsingle=True)
     return [
         (source, {"run": str(run), "trial_type": names[condition] if names else str(condition + 1)})
         for run, condition in zip(runs, conditions, strict=True)

@@ -14,6 +14,7 @@ from ocl_cli.findings import Remarks, listed
 from ocl_cli.imaging import matrices
 from ocl_cli.imaging.files import read_start
 from ocl_cli.imaging.grids import Grid, VolumeGrid
+from ocl_cli.imaging.hemispheres import hemisphere_of
 from ocl_cli.imaging.images import ImageSeries, open_series, open_surfaces
 from ocl_cli.imaging.sampling import Sampler
 from ocl_cli.participant import Array
@@ -30,6 +31,14 @@ class Source:
     variable: str | None = None
     transpose: bool = False
     reference: Path | None = None
+    is_of_glmsingle: bool = False
+    """Whether it was found in GLMsingle's folder, and not named by the user."""
+
+    @property
+    def files(self) -> set[Path]:
+        """All that it is read from."""
+        own = {Path(str(self.path).replace("{hemi}", side)) for side in "LR"}
+        return own | {self.reference} if self.reference else own
 
 
 @dataclass(frozen=True)
@@ -60,18 +69,22 @@ def open_source(source: Source, count: int, remarks: Remarks) -> Contents:
     path = source.path
     if path.name.lower().endswith(matrices.EXTENSIONS):
         return _open_array(source, count, remarks)
-    series = _open_image(path)
+    series = open_image(path)
     if series.volumes != count:
         raise DataError(f"{path} has {series.volumes} volumes, but {count} rows name it. Give each one row.")
-    return Contents(path, series.grid, partial(_read_image, path), is_image=True)
+    return Contents(path, series.grid, partial(read_image, path), is_image=True)
 
 
-def _open_image(path: Path) -> ImageSeries:
+def open_image(path: Path) -> ImageSeries:
+    """Read the header of an image, or those of a GIFTI pair whose name has `{hemi}`."""
     name = path.name.lower()
     if "{hemi}" in str(path):
-        return open_surfaces({side: Path(str(path).replace("{hemi}", side)) for side in "LR"})
+        pair = {side: Path(str(path).replace("{hemi}", side)) for side in "LR"}
+        return open_surfaces({hemisphere_of(file, side) or side: file for side, file in pair.items()})
     if name.endswith(".gii"):
-        return open_surfaces({"R" if re.search(r"hemi-r|(^|[._])rh?[._]", name) else "L": path})
+        named = re.search(r"(?<=hemi-)[lr]|(?<![^._])[lr](?=h[._])", name)
+        guessed = "R" if re.search(r"(^|[._])r[._]", name) else "L"
+        return open_surfaces({hemisphere_of(path, named[0].upper() if named else None) or guessed: path})
     if name.endswith((".nii", ".nii.gz", ".img", ".hdr")):
         return open_series(path.with_suffix(".img") if name.endswith(".hdr") else path)
     read_start(path)
@@ -81,8 +94,9 @@ def _open_image(path: Path) -> ImageSeries:
     )
 
 
-def _read_image(path: Path) -> Array:
-    series = _open_image(path)
+def read_image(path: Path) -> Array:
+    """(volumes, grid.size) all values of an image."""
+    series = open_image(path)
     return series.read(Sampler(series.grid, series.grid, np.arange(series.grid.size)))
 
 

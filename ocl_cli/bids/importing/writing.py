@@ -13,6 +13,7 @@ from ocl_cli import __version__
 from ocl_cli.atomic import write_json, write_text
 from ocl_cli.bids.derivatives.tables import write_table
 from ocl_cli.bids.importing.samples import Contents, Sample, Source, open_source
+from ocl_cli.bids.metadata.events import ESCAPED, ESCAPED_KEY
 from ocl_cli.bids.query.names import natural, spell
 from ocl_cli.bids.query.scans import is_native
 from ocl_cli.errors import DataError
@@ -39,9 +40,10 @@ def write_estimates(
 ) -> None:
     """Write (n, grid.size) values and their table of n rows."""
     folder = root.joinpath(*(f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities), "func")
-    write_table(
-        folder / f"{spell(entities)}_betaseries.tsv", table, {"Description": "One row for each volume."}
-    )
+    # An apostrophe that was given is doubled, so that reading can drop the one that escapes a formula.
+    cells = table.map(lambda cell: ESCAPED.sub("''", cell) if isinstance(cell, str) else cell)
+    sidecar = {"Description": "One row for each volume.", ESCAPED_KEY: True}
+    write_table(folder / f"{spell(entities)}_betaseries.tsv", cells, sidecar)
     for side, image in images(grid, values.T, np.arange(grid.size)):
         named = {key: value for key, value in entities.items() if key != "space"} | side | dict(entities)
         image.to_filename(folder / f"{spell(named)}_betaseries{grid.extension}")

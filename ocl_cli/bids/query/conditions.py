@@ -3,7 +3,9 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import combinations
 
+from ocl_cli.bids.metadata.tables import column_key
 from ocl_cli.bids.query.layout import Dataset
 from ocl_cli.bids.query.names import BidsFile, natural
 from ocl_cli.bids.query.scans import Scan
@@ -13,17 +15,20 @@ from ocl_cli.settings.inputs import InputSettings
 
 _OF_THE_MODEL = ("contrast", "stat", "level", "name")
 _OPERATOR = "(Minus|Plus|Gt|Lt|Vs|Versus)"
-_NUISANCE = re.compile(r"(?i)constant|intercept|(drift|cosine|[at]CompCor)\d+|(trans|rot)[xyz]")
+_NUISANCE = re.compile(
+    r"(constant|intercept|(drift|cosine|poly|legendre|reg|[atcwe]compcor|edgecompcor|aromamotion|aromaaggrcomp)\d+"
+    r"|drift|(motion|nonsteadystate)outlier\d*|(trans|rot)[xyz]|csf|csfwm|whitematter|globalsignal"
+    r"|framewisedisplacement|(std|nonstd|vxwisestd)?dvars|rmsd|[at]compcor)(derivative\d*|power\d)*"
+)
+"""The columns that fMRIPrep, nilearn and FitLins add to a design, in lower case and without underscores."""
+_HRF_TERM = re.compile(r"(.+?)((time|temporal)?deriv(ative)?\d?|dispersion(derivative)?)+")
 
 
 def effect_maps(images: Sequence[Scan], inputs: InputSettings, remarks: Remarks) -> list[Scan]:
     """The effect maps of single conditions in single runs, as response estimates."""
     maps = [one for one in images if one.file.suffix == "statmap" and "contrast" in one.entities]
     f_tests = {one.entities["contrast"] for one in maps if one.entities.get("stat") == "F"}
-    maps = [one for one in maps if one.entities.get("stat") == "effect"]
-    by_run = {(one.entities["sub"], task) for one in maps if "run" in one.entities for task in (one.task, "")}
-    maps = [one for one in maps if "run" in one.entities or (one.entities["sub"], one.task) not in by_run]
-    maps = [one for one in maps if one.entities.get("level", "run") == "run"]
+    maps = _lowest_level([one for one in maps if one.entities.get("stat") == "effect"])
     if not maps:
         return []
     names = sorted({one.entities["contrast"] for one in maps}, key=natural)
@@ -50,6 +55,25 @@ def series_by_condition(dataset: Dataset, scans: list[Scan]) -> list[Scan]:
     return [_of_condition(scan, "desc", ("desc",)) if scan in bare else scan for scan in scans]
 
 
+def _lowest_level(maps: list[Scan]) -> list[Scan]:
+    """Without the maps that pool others. FitLins's higher levels name no run, session or task."""
+    maps = [one for one in maps if one.entities.get("level", "run") == "run"]
+    nodes = {one.root for one in maps if one.root.name.startswith("node-")}
+    if first := {root for root in nodes if root.name.lower().startswith("node-run")}:
+        maps = [one for one in maps if one.root in first or one.root not in nodes]
+
+    def origin(scan: Scan) -> tuple[str, ...]:
+        return tuple(f"{key}-{scan.entities[key]}" for key in ("task", "ses", "run") if key in scan.entities)
+
+    pooled = {
+        (subject, fewer)
+        for subject, named in {(one.entities["sub"], origin(one)) for one in maps}
+        for length in range(len(named))
+        for fewer in combinations(named, length)
+    }
+    return [one for one in maps if (one.entities["sub"], origin(one)) not in pooled]
+
+
 def _of_condition(scan: Scan, key: str, dropped: Collection[str]) -> Scan:
     file = scan.file
     entities = {name: value for name, value in file.entities.items() if name not in dropped}
@@ -59,7 +83,7 @@ def _of_condition(scan: Scan, key: str, dropped: Collection[str]) -> Scan:
 
 
 def _conditions(names: list[str], f_tests: set[str], inputs: InputSettings, remarks: Remarks) -> set[str]:
-    """Those that `--conditions` names, or else those whose names show no comparison."""
+    """Those that `--conditions` names, or else those whose names show no comparison and no nuisance term."""
     if inputs.conditions:
         renamed = (item.rpartition("=") for item in inputs.condition_map)
         wanted = {
@@ -88,6 +112,8 @@ def _conditions(names: list[str], f_tests: set[str], inputs: InputSettings, rema
 
 def _is_no_condition(name: str, names: Sequence[str]) -> bool:
     """nilearn spells `face - house` as faceMinusHouse. Other tools may leave no capitals."""
-    if _NUISANCE.fullmatch(name) or re.search(rf".{_OPERATOR}[A-Z\d]", name):
+    if (term := _HRF_TERM.fullmatch(column_key(name))) and term[1] in map(column_key, names):
         return True
-    return any(re.match(rf"(?i){re.escape(other)}{_OPERATOR}.", name) for other in names)
+    if _NUISANCE.fullmatch(column_key(name)) or re.search(rf".{_OPERATOR}[A-Z\d]", name):
+        return True
+    return any(re.match(rf"(?i){re.escape(other)}_?{_OPERATOR}.", name) for other in names)

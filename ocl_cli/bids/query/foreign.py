@@ -3,18 +3,23 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
 from ocl_cli.bids.query.layout import names_in
+from ocl_cli.errors import DataError, MissingInputError
+from ocl_cli.findings import Remarks, listed
 
+STAGED = ".importing"
+"""The folder within a data set from which an import moves its files in."""
 SPM_MODEL = "SPM.mat"
-_GLMSINGLE = [
-    f"{model}.{extension}"
-    for model in ("TYPED_FITHRF_GLMDENOISE_RR", "TYPEC_FITHRF_GLMDENOISE", "TYPEB_FITHRF")
+_GLMSINGLE = {
+    f"{model}.{extension}": model[4]
+    for model in ("TYPEB_FITHRF", "TYPEC_FITHRF_GLMDENOISE", "TYPED_FITHRF_GLMDENOISE_RR")
     for extension in ("mat", "hdf5", "npz", "npy")
-]
+}
+"""Each file of estimates with its type, the preferred ones first."""
 _ESTIMATES = re.compile(
     r"(?i).*(?<!_xfm)\.(np[yz]|mat|h5|hdf5)|(.*(beta|effect|cope|tstat|spmT_)|con_|pe\d).*\.(nii|nii\.gz|img|gii)"
 )
@@ -22,10 +27,26 @@ _MOST_GLANCED = 300
 """Folders that are searched for the sake of an error message."""
 
 
-def glmsingle_estimates(folder: Path) -> Path | None:
-    """The file of the fullest model that GLMsingle left in a folder."""
+def glmsingle_estimates(folder: Path, wanted: str | None) -> Path | None:
+    """GLMsingle's file of the wanted type, or else of the type that was tuned least on the labels."""
     names = set(names_in(folder))
-    return next((folder / name for name in _GLMSINGLE if name in names), None)
+    found = [name for name in _GLMSINGLE if name in names]
+    chosen = [name for name in found if wanted in (None, _GLMSINGLE[name])]
+    if found and not chosen:
+        raise MissingInputError(
+            f"{folder} has no estimates of type {wanted}, only {listed(found)}. Choose another "
+            "--glmsingle-type, or run GLMsingle with that type in wantfileoutputs."
+        )
+    return folder / chosen[0] if chosen else None
+
+
+def check_untuned(names: Iterable[str], remarks: Remarks) -> None:
+    """Warn if any of these files of estimates is one that GLMsingle tuned on the labels."""
+    if tuned := sorted({_GLMSINGLE.get(name, "B") for name in names} - {"B"}):
+        remarks.warn(
+            f"These estimates are GLMsingle's type {' and '.join(tuned)}, which it tuned with every trial's "
+            "label, so scores can be above chance on pure noise. Import type B (TYPEB_FITHRF) to avoid that."
+        )
 
 
 def model_folders(root: Path) -> list[Path]:
@@ -49,6 +70,15 @@ def import_hint(root: Path) -> str:
         f"\nIf files such as {example} are response estimates, list them in a table with the columns "
         f"participant_id, file, run and trial_type, and run: ocl import TABLE.tsv {target}"
     )
+
+
+def check_finished(root: Path) -> None:
+    """Refuse a data set that an import has written only in part."""
+    if root.name.endswith(STAGED) or (root / STAGED).exists():
+        raise DataError(
+            f"An import into {root} is still running or was killed, so the data set is incomplete. "
+            "Wait for it, or run the same ocl import again."
+        )
 
 
 def _is_model(names: list[str]) -> bool:

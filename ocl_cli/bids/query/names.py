@@ -50,6 +50,8 @@ def parse_name(path: Path) -> BidsFile | None:
     if found is None:
         return None
     parts, extension = found[1].split("_"), found[2].lower()
+    if parts[-1] == "statmap":  # Scripts leave the underscore in a name such as contrast-white_matter.
+        parts = re.split(r"_(?=[^_]*-|statmap$)", found[1])
     # Before version 20, fMRIPrep wrote surface series without a suffix.
     suffix = "bold" if "-" in parts[-1] and extension == ".func.gii" else parts.pop()
     entities = parse_entities(parts)

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from ocl_cli.bids.metadata.text import read_json
-from ocl_cli.bids.query.foreign import import_hint
+from ocl_cli.bids.query.foreign import check_finished, import_hint
 from ocl_cli.bids.query.layout import Dataset, is_participant, names_in
 from ocl_cli.errors import MissingInputError, NotBidsError, OclError
 from ocl_cli.imaging.files import BIND_HINT
@@ -20,6 +20,7 @@ def find_dataset(
 ) -> Dataset:
     """Both halves of a data set, given either."""
     bids_dir = _existing(bids_dir)
+    check_finished(bids_dir)
     roots = _pipelines(_existing(derivatives)) if derivatives else _pipelines(bids_dir / "derivatives")
     if derivatives and not roots:
         raise NotBidsError(
@@ -84,6 +85,7 @@ def _pipelines(folder: Path, depth: int = 2) -> list[Path]:
     """The folders with participants at or below this one, such as `derivatives/out/fmriprep`."""
     if not _is_open(folder) or _is_own_output(folder):
         return []
+    check_finished(folder)
     if _has_participants(folder) and folder.name != "derivatives":
         return [folder]
     names = [
