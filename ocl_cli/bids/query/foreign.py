@@ -45,7 +45,7 @@ def check_untuned(names: Iterable[str], remarks: Remarks) -> None:
     if tuned := sorted({_GLMSINGLE.get(name, "B") for name in names} - {"B"}):
         remarks.warn(
             f"These estimates are GLMsingle's type {' and '.join(tuned)}, which it tuned with every trial's "
-            "label, so scores can be above chance on pure noise. Import type B (TYPEB_FITHRF) to avoid that."
+            "label, so scores within a participant can be too high. Import type B (TYPEB_FITHRF) instead."
         )
 
 
