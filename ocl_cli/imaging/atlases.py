@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ocl_cli.errors import DataError
-from ocl_cli.findings import listed
+from ocl_cli.findings import Remarks, listed
 from ocl_cli.imaging.grids import Grid
 from ocl_cli.imaging.masks import Mask
 from ocl_cli.limits import MAX_REGIONS
@@ -34,18 +34,21 @@ class Part:
         return replace(self, columns=np.flatnonzero(kept).searchsorted(self.columns[kept[self.columns]]))
 
 
-def split_atlas(atlas: Mask, wanted: Sequence[str], grid: Grid) -> tuple[Array, dict[str, Part]]:
+def split_atlas(
+    atlas: Mask, wanted: Sequence[str], grid: Grid, remarks: Remarks
+) -> tuple[Array, dict[str, Part]]:
     """The flat indices of the atlas's voxels on `grid`, and its regions by name, else by number.
 
-    `wanted` picks regions by name or number; without any, all are taken. Like a mask's label, a name that
-    both hemispheres use is one region. The atlas is left as the mask of the picked regions.
+    `wanted` picks regions by name or number; without any, all are taken. A name that several values or both
+    hemispheres have is one region, as in a mask. The atlas is left as the mask of the picked regions.
     """
     _check_whole_numbers(atlas)
     picked = {label.lstrip("0") if label.isdecimal() else label for label in wanted}
     numbers: dict[str, int] = {}
     codes: dict[str, int] = {}
+    unmatched = set(picked)
     for key, values in atlas.parts.items():
-        names = {number: name for name, number in atlas.names.get(key, {}).items() if _can_name(name)}
+        names = {number: name for number, name in atlas.names.get(key, {}).items() if _can_name(name)}
         present, places = np.unique(np.rint(np.nan_to_num(values)).clip(0), return_inverse=True)
         lookup = np.zeros(len(present), np.int32)
         for index, number in enumerate(map(int, present)):
@@ -53,13 +56,21 @@ def split_atlas(atlas: Mask, wanted: Sequence[str], grid: Grid) -> tuple[Array, 
             numbers.setdefault(name, number)
             if number and (not picked or picked & {name, str(number)}):
                 lookup[index] = codes.setdefault(name, len(codes) + 1)
+                unmatched -= {name, str(number)}
         atlas.parts[key] = lookup[places]
     _check_count(atlas, len(codes), wanted, [name for name, number in numbers.items() if number])
+    if unmatched:
+        remarks.warn(f"--mask-label {listed(sorted(unmatched))} picks no region of {atlas.path}.")
     placed, labels = atlas.on(grid), _file_labels(numbers)
     voxels = np.flatnonzero(placed)
     order = np.argsort(placed[voxels], kind="stable")
     columns = np.split(order, placed[voxels][order].searchsorted(np.arange(2, len(codes) + 1)))
     return voxels, {name: Part(numbers[name], labels[name], columns[codes[name] - 1]) for name in codes}
+
+
+def by_number_too(parts: dict[str, Part]) -> dict[str, Part]:
+    """The regions under their numbers as well, for a model that was fitted without the atlas's names."""
+    return {str(one.number): replace(one, label=str(one.number)) for one in parts.values()} | parts
 
 
 def _can_name(name: str) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import nibabel as nib
 import numpy as np
 
+from ocl_cli.errors import DataError
 from ocl_cli.participant import Array
 
 CORTEX = {"L": "CortexLeft", "R": "CortexRight"}
@@ -20,11 +21,31 @@ class VolumeGrid:
 
     shape: tuple[int, ...]
     affine: Array
+    unplaced: str | None = None
+    """Where the affine does not give millimetres in a brain, a clause that names the file and the cause."""
     extension: ClassVar[str] = ".nii.gz"
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_list(self) -> bool:
+        """Whether it has a single axis, as an imported matrix has."""
+        return max(self.shape) == self.size
+
+    def require_places(self, purpose: str) -> None:
+        """Refuse what needs to know where the voxels lie, if that is unknown."""
+        if self.unplaced:
+            remedy = (
+                "Give whole volumes, or masks with one value for each column."
+                if self.is_list
+                else "Save it as NIfTI with its true affine in the qform and the sform. For arrays, give "
+                "`ocl import` a --reference."
+            )
+            raise DataError(
+                f"{self.unplaced}, so its voxels have no known places. {purpose} needs them. {remedy}"
+            )
 
     @property
     def spacing(self) -> Array:
@@ -59,6 +80,8 @@ class VolumeGrid:
         kind = nib.Nifti1Image if max(volume.shape) < 2**15 else nib.Nifti2Image
         image = kind(volume, self.affine)
         image.header.set_xyzt_units("mm")
+        if self.unplaced and not np.array_equal(self.affine, np.eye(4)):
+            image.set_sform(None, code=0)  # A guessed affine must not be passed on as a known one.
         return image
 
 

@@ -1,64 +1,27 @@
-"""Reading NIfTI, CIFTI and GIFTI series a piece at a time."""
+"""Reading NIfTI, Analyze, CIFTI and GIFTI series a piece at a time."""
 
 import math
 import os
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
-from xml.parsers.expat import ExpatError
 
 import nibabel as nib
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import igzip
 
-from ocl_cli.errors import DataError, InputOutputError, OclError
-from ocl_cli.imaging.files import read_start
-from ocl_cli.imaging.grids import GrayordinateGrid, Grid, SurfaceGrid, VolumeGrid
+from ocl_cli.errors import DataError, OclError
+from ocl_cli.imaging.formats import load_image, reading
+from ocl_cli.imaging.geometry import volume_grid
+from ocl_cli.imaging.grids import GrayordinateGrid, Grid, SurfaceGrid
 from ocl_cli.imaging.sampling import Sampler
 from ocl_cli.participant import Array
 
 _PIECE_BYTES = 4 * 2**20
 _SECONDS_PER_UNIT = {"msec": 1e-3, "usec": 1e-6}
-_DAMAGE: tuple[Any, ...] = (
-    OSError, EOFError, KeyError, TypeError, ValueError,
-    ExpatError, ElementTree.ParseError, isal_zlib.error, zlib.error,
-    nib.filebasedimages.ImageFileError, nib.spatialimages.HeaderDataError, nib.cifti2.Cifti2HeaderError,
-    nib.wrapstruct.WrapStructError,
-)  # fmt: skip
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn the many ways in which an image fails to be read into errors that name it."""
-    if not read_start(path):
-        raise DataError(f"{path} is empty (0 bytes). Copy or fetch it again.")
-    try:
-        yield
-    except OclError:
-        raise
-    except _DAMAGE as error:
-        if isinstance(error, OSError) and error.errno is not None:
-            raise InputOutputError(f"Reading {path} failed: {error.strerror}. Check the disk.") from error
-        raise DataError(
-            f"{path} is truncated, damaged or no image ({error}). Copy or fetch it again."
-        ) from error
-
-
-def volume_grid(image: Any, path: Path) -> VolumeGrid:
-    """The grid of an image that has three axes of space."""
-    if not isinstance(image, nib.spatialimages.SpatialImage) or len(image.shape) < 3:
-        raise DataError(f"{path} is not a volume image with three axes of space.")
-    if image.get_data_dtype().kind not in "iuf":
-        raise DataError(f"{path} holds {image.get_data_dtype()} values; real numbers are needed.")
-    if min(image.shape) < 1:
-        raise DataError(f"{path} has the shape {image.shape} and so no values. Write it again.")
-    if not np.isfinite(image.affine).all() or abs(np.linalg.det(image.affine)) < 1e-12:
-        raise DataError(f"{path} has an affine that places no voxel. Mend its sform or qform.")
-    return VolumeGrid(tuple(int(size) for size in image.shape[:3]), image.affine)
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,11 +115,12 @@ def check_grid(path: Path, grid: Grid, first: Path, expected: Grid) -> None:
 
 
 def open_series(path: Path) -> ImageSeries:
-    """Read a NIfTI or CIFTI header, and make sure that all of the data are there."""
+    """Read a NIfTI, Analyze or CIFTI header, and make sure that all of the data are there."""
     with reading(path):
-        image: Any = nib.load(path, mmap=False)
+        image = load_image(path)
         series = _open_cifti(image, path) if isinstance(image, nib.Cifti2Image) else _open_nifti(image, path)
-        _check_length(path, image.dataobj.offset + math.prod(image.shape) * image.dataobj.dtype.itemsize)
+        stored = image.dataobj
+        _check_length(series.paths[0], stored.offset + math.prod(image.shape) * stored.dtype.itemsize)
     return series
 
 
@@ -180,12 +144,15 @@ def count_volumes(path: Path) -> int | None:
 
 def _open_nifti(image: Any, path: Path) -> ImageSeries:
     grid, step = volume_grid(image, path), None
+    if not isinstance(image, nib.AnalyzeImage):  # NIfTI is a kind of Analyze.
+        raise DataError(f"{path} is read only as a mask. Convert it with `nib-convert IN OUT.nii.gz`.")
     if sum(size > 1 for size in image.shape[3:]) > 1:
         raise DataError(f"{path} has the shape {image.shape}; a series has one axis beyond those of space.")
-    if len(image.shape) == 4:
+    if len(image.shape) == 4 and isinstance(image, nib.Nifti1Pair):
         unit = nib.nifti1.unit_codes.label.get(int(image.header["xyzt_units"]) & 0x38)
         step = float(image.header.get_zooms()[3]) * _SECONDS_PER_UNIT.get(str(unit), 1.0)
-    return ImageSeries((path,), grid, math.prod(image.shape[3:]), step, image.dataobj)
+    values = Path(image.file_map["image"].filename)  # That of a .hdr file is the .img beside it.
+    return ImageSeries((values,), grid, math.prod(image.shape[3:]), step, image.dataobj)
 
 
 def _open_cifti(image: Any, path: Path) -> ImageSeries:

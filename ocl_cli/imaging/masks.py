@@ -1,6 +1,5 @@
 """Masks, probability maps and atlases, as volumes or surfaces, laid onto a grid."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,8 +10,11 @@ import numpy as np
 
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.findings import Remarks, listed
+from ocl_cli.imaging.formats import load_image, reading
+from ocl_cli.imaging.geometry import volume_grid
 from ocl_cli.imaging.grids import CORTEX, GrayordinateGrid, Grid, SurfaceGrid, VolumeGrid
-from ocl_cli.imaging.images import reading, volume_grid
+from ocl_cli.imaging.hemispheres import hemisphere_of
+from ocl_cli.imaging.labels import is_background
 from ocl_cli.imaging.sampling import box_around, nearest
 from ocl_cli.participant import Array
 
@@ -30,9 +32,11 @@ class Mask:
     path: Path
     parts: dict[str, Array] = field(default_factory=dict)
     """By CIFTI structure name, or "volume"."""
-    names: dict[str, dict[str, float]] = field(default_factory=dict)
-    """For each part, the numbers of the named regions."""
+    names: dict[str, dict[int, str]] = field(default_factory=dict)
+    """For each part, the names of its values. Several values may have one name."""
     grid: VolumeGrid | None = None
+    files: dict[Path, list[str]] = field(default_factory=dict)
+    """The parts that each file gave."""
 
     @property
     def size(self) -> int:
@@ -50,6 +54,28 @@ class Mask:
             raise DataError(
                 f"The mask {self.path} is empty: it selects no voxel. Check it, and --mask-threshold."
             )
+
+    def place(self, data: Grid, remarks: Remarks) -> None:
+        """Where the mask or the data do not say where their voxels lie, pair them by index, or refuse."""
+        own = self.grid
+        if own is None or isinstance(data, SurfaceGrid):
+            return
+        if isinstance(data, GrayordinateGrid):
+            own.require_places("A mask for CIFTI data")
+        elif unplaced := own.unplaced or data.unplaced:
+            is_alike = nib.aff2axcodes(own.affine) == nib.aff2axcodes(data.affine)
+            if own.shape != data.shape or not (own.is_list or is_alike):
+                differs = "direction of its axes" if own.shape == data.shape else "shape"
+                (own if own.unplaced else data).require_places(
+                    f"The mask {self.path.name}, which differs from the data in the {differs},"
+                )
+            if not own.is_list and not (own.unplaced and data.unplaced):
+                remarks.warn(
+                    f"{unplaced}. The mask {self.path} has the data's shape and direction of axes, so it is "
+                    "applied voxel by voxel. Check that left and right agree.",
+                    topic=f"affine of {self.path}",
+                )
+            self.grid = data
 
     def on(self, grid: Grid) -> Array:
         """(grid.size,) the selection by nearest neighbour: True, or an atlas's code, and else zero."""
@@ -129,9 +155,9 @@ class Mask:
     def _labelled(self, labels: Sequence[str]) -> dict[str, Array]:
         chosen = {key: np.zeros(len(part), dtype=bool) for key, part in self.parts.items()}
         for label in labels:
-            found = {key: np.abs(part - self._number(key, label)) < 1e-3 for key, part in self.parts.items()}
+            found = {key: self._having(key, label) for key in self.parts}
             if not any(part.any() for part in found.values()):
-                names = [name for part in self.names.values() for name in part]
+                names = [name for part in self.names.values() for name in part.values()]
                 choices = listed(names or (f"{value:g}" for value in self._values()), 40)
                 raise DataError(
                     f"--mask-label {label} selects no voxel of {self.path}. Its labels are: {choices}."
@@ -139,54 +165,92 @@ class Mask:
             chosen = {key: chosen[key] | found[key] for key in chosen}
         return chosen
 
-    def _number(self, part: str, label: str) -> float:
-        return int(label) if label.isdecimal() else self.names.get(part, {}).get(label, np.nan)
+    def _having(self, part: str, label: str) -> Array:
+        """True where a part has this number, or any number of this name."""
+        named = [number for number, name in self.names.get(part, {}).items() if name == label]
+        values, found = self.parts[part], np.zeros(len(self.parts[part]), dtype=bool)
+        for number in [int(label)] if label.isdecimal() else named:
+            found |= np.abs(values - number) < 1e-3
+        return found
 
 
 def read_mask(paths: Mapping[str | None, Path]) -> Mask:
     """Read one file, under the key None, or one for each hemisphere."""
     mask = Mask(next(iter(paths.values())))
-    for hemisphere, path in paths.items():
+    for side, path in paths.items():
+        before = set(mask.parts)
         with reading(path):
-            image = nib.load(path)
-            if isinstance(image, nib.GiftiImage):
-                _add_gifti(mask, image, hemisphere or _hemisphere(image, path), path)
+            image = None if path.suffix == ".annot" else load_image(path)
+            if image is None:
+                _add_annotation(mask, _STRUCTURES[hemisphere_of(path, (), side)], path)
+            elif isinstance(image, nib.GiftiImage):
+                _add_gifti(mask, image, side, path)
+            elif isinstance(image, nib.MGHImage) and image.shape[1:] == (1, 1):  # FreeSurfer's overlay
+                mask.parts[_STRUCTURES[hemisphere_of(path, (), side)]] = image.get_fdata().ravel()
             elif isinstance(image, nib.Cifti2Image):
                 _add_cifti(mask, image, path)
             else:
                 _add_volume(mask, image, path)
+        mask.files[path] = [key for key in mask.parts if key not in before]
     return mask
 
 
-def _one_map(count: int, path: Path) -> None:
+def _one_map(count: int, path: Path, command: str) -> None:
     if count != 1:
         raise DataError(
-            f"The mask {path} holds {count} maps. Save the one that you want as a file of its own."
+            f"The mask {path} holds {count} maps. Save the one that you want as a file of its own, as "
+            f"`{command}` does for the first."
         )
 
 
 def _add_volume(mask: Mask, image: Any, path: Path) -> None:
     grid = volume_grid(image, path)
-    _one_map(int(np.prod(image.shape[3:])), path)
+    _one_map(int(np.prod(image.shape[3:])), path, "fslroi IN OUT 0 1")
     if mask.grid is not None:
-        raise UsageError(
-            f"{{hemi}} in --mask is for GIFTI files, but {path} is a volume. Unite the two first."
-        )
+        raise UsageError(f"{{hemi}} in --mask is for surfaces, but {path} is a volume. Unite the two first.")
     mask.grid, mask.parts[VOLUME] = grid, np.asarray(image.dataobj, dtype=np.float32).ravel(order="F")
 
 
-def _add_gifti(mask: Mask, image: Any, hemisphere: str, path: Path) -> None:
-    _one_map(len(image.darrays), path)
-    structure = _STRUCTURES[hemisphere]
+def _add_gifti(mask: Mask, image: Any, side: str | None, path: Path) -> None:
+    if image.get_arrays_from_intent("pointset"):
+        raise DataError(f"The mask {path} is a mesh. Give a file of labels or values on its vertices.")
+    kind = "label" if image.labeltable.labels else "metric"
+    _one_map(len(image.darrays), path, f"wb_command -{kind}-merge OUT -{kind} IN -column 1")
+    structure = _STRUCTURES[hemisphere_of(path, [part.meta for part in (image, *image.darrays)], side)]
     mask.parts[structure] = np.asarray(image.darrays[0].data, dtype=np.float32).ravel()
-    mask.names[structure] = {getattr(label, "label", ""): label.key for label in image.labeltable.labels}
+    labels = image.labeltable.labels
+    mask.names[structure] = {one.key: one.label for one in labels if getattr(one, "label", None)}
+
+
+def _add_annotation(mask: Mask, structure: str, path: Path) -> None:
+    """A vertex holds a colour, and its number is the row of that colour in the file's table."""
+    try:
+        colours, table, names = nib.freesurfer.read_annot(path, orig_ids=True)
+    except Exception as error:  # nibabel raises this very class.
+        if "Color table not found" not in str(error):
+            raise ValueError(error) from error
+        raise DataError(
+            f"{path} has no colour table. Write it again with one, as `mris_label2annot --ctab` does."
+        ) from error
+    # nibabel leaves the unused rows of a table black, and lists no names for them.
+    rows = np.arange(len(table)) if len(names) == len(table) else np.flatnonzero(table[:, 4])
+    rows = np.r_[0, rows] if len(names) == len(rows) + 1 and not table[0, 4] else rows
+    named = {int(row): name.decode(errors="replace") for row, name in zip(rows, names, strict=True)}
+    numbers = {int(table[row, 4]): int(row) for row in rows[::-1] if table[row, 4]}
+    if table[0, 4] and not is_background(named[0]):  # In an atlas, 0 would be no region.
+        numbers[int(table[0, 4])], named[len(table)] = len(table), named.pop(0)
+    mask.parts[structure] = np.array([numbers.get(colour, np.nan) for colour in colours.tolist()], np.float32)
+    mask.names[structure] = named
 
 
 def _add_cifti(mask: Mask, image: Any, path: Path) -> None:
-    _one_map(image.shape[0], path)
     maps, axis = image.header.get_axis(0), image.header.get_axis(1)
     if not isinstance(axis, nib.cifti2.BrainModelAxis):
-        raise DataError(f"The mask {path} is parcellated. Give a dense file (.dlabel.nii or .dscalar.nii).")
+        raise DataError(
+            f"The mask {path} is parcellated. Make it dense with "
+            "`wb_command -cifti-create-dense-from-template DATA OUT.dscalar.nii -cifti IN`."
+        )
+    _one_map(image.shape[0], path, "wb_command -cifti-merge OUT -cifti IN -column 1")
     values = np.asarray(image.dataobj, dtype=np.float32)[0]
     for structure, count in axis.nvertices.items():
         rows = axis.name == structure
@@ -197,14 +261,5 @@ def _add_cifti(mask: Mask, image: Any, path: Path) -> None:
         volume[*axis.voxel[axis.volume_mask].T] = values[axis.volume_mask]
         mask.grid, mask.parts[VOLUME] = VolumeGrid(volume.shape, axis.affine), volume.ravel(order="F")
     if isinstance(maps, nib.cifti2.LabelAxis):
-        names = {name: key for key, (name, _) in maps.label[0].items()}
+        names = {key: name for key, (name, _) in maps.label[0].items()}
         mask.names = dict.fromkeys(mask.parts, names)
-
-
-def _hemisphere(image: Any, path: Path) -> str:
-    """From the file's metadata, or else from a name in the style of BIDS, FreeSurfer or Workbench."""
-    structures = [part.meta.get("AnatomicalStructurePrimary") for part in (image, *image.darrays)]
-    for side, name in CORTEX.items():
-        if name in structures or re.search(rf"(^|[._])(hemi-{side}|{side}|{side.lower()}h)[._]", path.name):
-            return side
-    raise UsageError(f"{path} does not say which hemisphere it is. Put hemi-L or hemi-R in its name.")

@@ -58,6 +58,8 @@ class Sampler:
         self._source, self._fwhm = source, fwhm
         self._weights: Any = None
         if isinstance(source, VolumeGrid) and isinstance(target, VolumeGrid) and not source.matches(target):
+            for grid in (source, target):
+                grid.require_places("Resampling")
             weights = _interpolation(source, target, voxels)
             self._needed = np.unique(weights.indices)
             self._weights = weights[:, self._needed]

@@ -34,7 +34,7 @@ def brain_figure(
     values = np.where(shown, np.maximum(maps.accuracy, chance), np.nan)
     if meshes:
         figure = _on_surfaces(maps, values, scale, meshes)
-    elif isinstance(maps.grid, VolumeGrid) and sum(length > 1 for length in maps.grid.shape) > 1:
+    elif isinstance(maps.grid, VolumeGrid) and not maps.grid.unplaced:
         figure = _in_slices(maps.grid, maps.voxels, values, scale, is_mni)
     else:
         return None

@@ -43,9 +43,15 @@ def check_in_brain(
     """Name a mask most of which lies outside the brain masks, or else where the first volume is dark."""
     if not isinstance(grid, VolumeGrid):
         return
+
+    def brain(path: Path) -> Array:
+        mask = read_mask({None: path})
+        mask.place(run.grid, remarks)
+        return (mask.on(grid) > 0)[voxels]
+
     with suppress(OclError):  # The brain masks are not needed for anything else.
         if brain_masks:
-            inside = np.any([(read_mask({None: path}).on(grid) > 0)[voxels] for path in brain_masks], axis=0)
+            inside = np.any([brain(path) for path in brain_masks], axis=0)
             where = f"by {brain_masks[0].name}"
         else:
             [volume] = np.nan_to_num(run.read(Sampler(run.grid, run.grid, np.arange(run.grid.size)), 1))

@@ -1,6 +1,5 @@
 """Which voxels of a participant are read."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ocl_cli.bids.checks.images import check_in_brain, check_intersection
-from ocl_cli.bids.metadata.tables import read_table
+from ocl_cli.bids.metadata.label_tables import name_regions
 from ocl_cli.bids.query.names import parse_name
 from ocl_cli.bids.query.scans import Scan
 from ocl_cli.bids.query.selection import Selection
@@ -16,6 +15,7 @@ from ocl_cli.errors import DataError, UsageError
 from ocl_cli.findings import Problems, Remarks
 from ocl_cli.imaging.atlases import Part, split_atlas
 from ocl_cli.imaging.grids import Grid, VolumeGrid
+from ocl_cli.imaging.hemispheres import first_existing, sided_paths
 from ocl_cli.imaging.images import ImageSeries
 from ocl_cli.imaging.masks import VOLUME, Mask, read_mask
 from ocl_cli.imaging.sampling import Sampler, lattice
@@ -57,10 +57,11 @@ def find_region(
     if (image := inputs.mask_image) is not None:
         paths = _mask_paths(image, selection, site)
         mask = read_mask(paths)
+        mask.place(series[first].grid, remarks)
         if inputs.regions or not all(map(str.isdecimal, inputs.mask_label)):
-            _read_names(mask)
+            name_regions(mask, remarks)
         if inputs.regions:
-            voxels, parts = split_atlas(mask, inputs.mask_label, grid)
+            voxels, parts = split_atlas(mask, inputs.mask_label, grid, remarks)
         else:
             mask.select(inputs.mask_label, inputs.mask_threshold, remarks)
             voxels = np.flatnonzero(mask.on(grid))
@@ -70,7 +71,8 @@ def find_region(
         sources = tuple(paths.values())
     else:
         sources = brain_masks
-        voxels = _intersection(sources, grid, remarks) if sources else _field_of_view(series[first], grid)
+        data = series[first]
+        voxels = _intersection(sources, data.grid, grid, remarks) if sources else _field_of_view(data, grid)
     has_own_mask = "{subject}" in str(image)
     if first.is_native and image and not has_own_mask and inputs.common_space != "yes":
         remarks.warn(
@@ -82,14 +84,6 @@ def find_region(
     return Region(grid, voxels, sources, space, parts)
 
 
-def _read_names(mask: Mask) -> None:
-    """A volume's regions are named by the table beside it, if there is one."""
-    lookup = mask.path.with_name(mask.path.name.removesuffix(".gz")).with_suffix(".tsv")
-    if VOLUME not in mask.names and lookup.exists():
-        table = read_table(lookup, ("index", "name"))
-        mask.names[VOLUME] = dict(zip(table.texts("name"), table.numbers("index"), strict=True))
-
-
 def _common_grid(
     first: Scan, series: dict[Scan, ImageSeries], inputs: InputSettings, remarks: Remarks
 ) -> Grid:
@@ -97,16 +91,17 @@ def _common_grid(
     if not isinstance(grid, VolumeGrid) and (inputs.resample or inputs.smooth):
         raise UsageError("--resample and --smooth are for volumes. Process surfaces with wb_command first.")
     for scan, other in series.items():
+        if isinstance(other.grid, VolumeGrid):
+            _check_places(other.grid, inputs, remarks)
         if grid.matches(other.grid):
             continue
         differ = (
             f"{scan.file.path} has another grid ({other.grid.name}) than {first.file.path.name} ({grid.name})"
         )
-        if (
-            not (isinstance(grid, VolumeGrid) and isinstance(other.grid, VolumeGrid))
-            or max(grid.shape[1:]) < 2
-        ):
+        if not (isinstance(grid, VolumeGrid) and isinstance(other.grid, VolumeGrid)) or grid.is_list:
             raise DataError(f"{differ}. One participant's runs must have the same columns.")
+        for one in (grid, other.grid):
+            one.require_places("Bringing runs onto one grid")
         if "space" not in scan.entities and grid.shape != other.grid.shape:
             raise DataError(f"{differ}, and no space that they share. Use a --space such as T1w.")
         remarks.warn(f"{differ}, and is interpolated.", topic=f"grids of {first.file.path}")
@@ -119,6 +114,16 @@ def _common_grid(
     return grid
 
 
+def _check_places(grid: VolumeGrid, inputs: InputSettings, remarks: Remarks) -> None:
+    if inputs.smooth or inputs.resample:
+        grid.require_places("--smooth" if inputs.smooth else "--resample")
+    if grid.unplaced and not grid.is_list:
+        remarks.warn(
+            f"{grid.unplaced}. Its voxels are decoded as columns without places, and no brain is drawn.",
+            topic="unplaced images",
+        )
+
+
 def _mask_paths(pattern: Path, selection: Selection, site: str | None) -> dict[str | None, Path]:
     text = str(pattern.expanduser().absolute())
     if "{site}" in text and site is None:
@@ -126,11 +131,8 @@ def _mask_paths(pattern: Path, selection: Selection, site: str | None) -> dict[s
     text = text.replace("{site}", site or "")
     paths: dict[str | None, Path] = {}
     for side in ("L", "R") if "{hemi}" in text else (None,):
-        sided = text.replace("{hemi}", side or "")
-        options = [
-            Path(sided.replace("{subject}", name)) for name in (selection.label, f"sub-{selection.label}")
-        ]
-        paths[side] = next((path for path in options if os.path.lexists(path)), options[0])
+        options = [text.replace("{subject}", name) for name in (selection.label, f"sub-{selection.label}")]
+        paths[side] = first_existing([path for one in options for path in sided_paths(one, side or "L")])
     return paths
 
 
@@ -150,9 +152,10 @@ def _report_overlap(mask: Mask, voxels: int, scan: Scan, grid: Grid, remarks: Re
         remarks.warn(f"The mask {mask.path} is named for space {space}, but the data are in {scan.space}.")
 
 
-def _intersection(paths: Sequence[Path], grid: Grid, remarks: Remarks) -> Array:
+def _intersection(paths: Sequence[Path], data: Grid, grid: Grid, remarks: Remarks) -> Array:
     def packed(path: Path) -> Array:
         mask = read_mask({None: path})
+        mask.place(data, remarks)
         mask.select((), 0.5, remarks)
         return np.packbits(mask.on(grid))
 

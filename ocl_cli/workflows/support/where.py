@@ -12,8 +12,8 @@ from ocl_cli.bids.loading.regions import Region
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.evaluation.searchlight.experiment import shared_voxels
 from ocl_cli.imaging.atlases import ALL
-from ocl_cli.imaging.grids import Grid
-from ocl_cli.imaging.meshes import Mesh, has_surface, read_meshes
+from ocl_cli.imaging.grids import Grid, VolumeGrid
+from ocl_cli.imaging.meshes import Mesh, check_anatomical, has_surface, read_meshes
 from ocl_cli.imaging.spheres import Spheres, find_spheres
 from ocl_cli.participant import Array
 from ocl_cli.settings.base import flag
@@ -100,6 +100,11 @@ def plan_where(
         where.outline["regions"] = len({name for one in masks.values() for name in one.parts})
         return where
     _check_searchlight(first.grid, is_common, method, evaluation)
+    for one in masks.values():
+        if isinstance(one.grid, VolumeGrid):
+            one.grid.require_places("--searchlight")
+    for side, mesh in meshes.items():
+        check_anatomical(mesh, side)
     sizes = where.spheres([one.voxels for one in masks.values()], radius).sizes
     where.outline.update(most_spheres=len(sizes), voxels_per_sphere=round(float(sizes.mean()), 1))
     if sizes.max() == 1:
