@@ -44,7 +44,7 @@ def _fault(image: Any, grid: VolumeGrid) -> str | None:
         if fault := _fault_of_forms(image, grid):
             return fault
     elif isinstance(image, nib.AnalyzeImage):
-        matrix = Path(image.file_map["mat"].filename)
+        matrix = Path(str(image.file_map["mat"].filename))
         if not matrix.is_file() or not matrix.stat().st_size:
             return "is an Analyze image without SPM's .mat file, and has no affine or orientation"
     if np.array_equal(image.affine, np.eye(4)):

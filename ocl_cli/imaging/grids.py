@@ -36,16 +36,16 @@ class VolumeGrid:
 
     def require_places(self, purpose: str) -> None:
         """Refuse what needs to know where the voxels lie, if that is unknown."""
-        if self.unplaced:
-            remedy = (
-                "Give whole volumes, or masks with one value for each column."
-                if self.is_list
-                else "Save it as NIfTI with its true affine in the qform and the sform. For arrays, give "
-                "`ocl import` a --reference."
-            )
-            raise DataError(
-                f"{self.unplaced}, so its voxels have no known places. {purpose} needs them. {remedy}"
-            )
+        if not self.unplaced:
+            return
+        remedy = "Save it as NIfTI with its true affine in both the qform and the sform."
+        if self.is_list:
+            remedy = "Use whole volumes. A mask for columns must have one value for each column."
+        elif np.array_equal(self.affine, np.eye(4)):
+            remedy += " `ocl import` takes that from --reference."
+        raise DataError(
+            f"{self.unplaced}, so its voxels have no known places. {purpose} needs them. {remedy}"
+        )
 
     @property
     def spacing(self) -> Array:

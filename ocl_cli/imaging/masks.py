@@ -13,9 +13,9 @@ from ocl_cli.findings import Remarks, listed
 from ocl_cli.imaging.formats import load_image, reading
 from ocl_cli.imaging.geometry import volume_grid
 from ocl_cli.imaging.grids import CORTEX, GrayordinateGrid, Grid, SurfaceGrid, VolumeGrid
-from ocl_cli.imaging.hemispheres import hemisphere_of
 from ocl_cli.imaging.labels import is_background
 from ocl_cli.imaging.sampling import box_around, nearest
+from ocl_cli.imaging.sides import side_of
 from ocl_cli.participant import Array
 
 _STRUCTURES = {
@@ -65,10 +65,9 @@ class Mask:
         elif unplaced := own.unplaced or data.unplaced:
             is_alike = nib.aff2axcodes(own.affine) == nib.aff2axcodes(data.affine)
             if own.shape != data.shape or not (own.is_list or is_alike):
-                differs = "direction of its axes" if own.shape == data.shape else "shape"
-                (own if own.unplaced else data).require_places(
-                    f"The mask {self.path.name}, which differs from the data in the {differs},"
-                )
+                differs = "whose axes run another way" if own.shape == data.shape else "of another shape"
+                lacking = own if own.unplaced else data
+                lacking.require_places(f"Laying the mask {self.path.name} on data {differs}")
             if not own.is_list and not (own.unplaced and data.unplaced):
                 remarks.warn(
                     f"{unplaced}. The mask {self.path} has the data's shape and direction of axes, so it is "
@@ -182,11 +181,11 @@ def read_mask(paths: Mapping[str | None, Path]) -> Mask:
         with reading(path):
             image = None if path.suffix == ".annot" else load_image(path)
             if image is None:
-                _add_annotation(mask, _STRUCTURES[hemisphere_of(path, (), side)], path)
+                _add_annotation(mask, _STRUCTURES[side_of(path, (), side)], path)
             elif isinstance(image, nib.GiftiImage):
                 _add_gifti(mask, image, side, path)
             elif isinstance(image, nib.MGHImage) and image.shape[1:] == (1, 1):  # FreeSurfer's overlay
-                mask.parts[_STRUCTURES[hemisphere_of(path, (), side)]] = image.get_fdata().ravel()
+                mask.parts[_STRUCTURES[side_of(path, (), side)]] = image.get_fdata().ravel()
             elif isinstance(image, nib.Cifti2Image):
                 _add_cifti(mask, image, path)
             else:
@@ -216,7 +215,7 @@ def _add_gifti(mask: Mask, image: Any, side: str | None, path: Path) -> None:
         raise DataError(f"The mask {path} is a mesh. Give a file of labels or values on its vertices.")
     kind = "label" if image.labeltable.labels else "metric"
     _one_map(len(image.darrays), path, f"wb_command -{kind}-merge OUT -{kind} IN -column 1")
-    structure = _STRUCTURES[hemisphere_of(path, [part.meta for part in (image, *image.darrays)], side)]
+    structure = _STRUCTURES[side_of(path, [part.meta for part in (image, *image.darrays)], side)]
     mask.parts[structure] = np.asarray(image.darrays[0].data, dtype=np.float32).ravel()
     labels = image.labeltable.labels
     mask.names[structure] = {one.key: one.label for one in labels if getattr(one, "label", None)}

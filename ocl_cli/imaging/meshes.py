@@ -12,7 +12,7 @@ from ocl_cli.errors import DataError, UsageError
 from ocl_cli.imaging.files import read_start
 from ocl_cli.imaging.formats import load_image, reading
 from ocl_cli.imaging.grids import Grid, SurfaceGrid, VolumeGrid
-from ocl_cli.imaging.hemispheres import first_existing, hemisphere_of, sided_paths
+from ocl_cli.imaging.sides import first_existing, side_of, sided_paths
 from ocl_cli.participant import Array
 
 _STRUCTURES = {"L": "CIFTI_STRUCTURE_CORTEX_LEFT", "R": "CIFTI_STRUCTURE_CORTEX_RIGHT"}
@@ -113,7 +113,7 @@ def _places(grid: Grid) -> dict[str, Array]:
 def _read(path: Path, side: str, places: Array) -> Mesh:
     with reading(path):
         points, faces, metadata = _load(path)
-    hemisphere_of(path, metadata, side)
+    side_of(path, metadata, side)
     if len(points) != len(places):
         raise DataError(
             f"The mesh {path} has {len(points):,} vertices, but that hemisphere of the data has "

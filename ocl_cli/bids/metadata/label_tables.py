@@ -33,6 +33,8 @@ def name_regions(mask: Mask, remarks: Remarks) -> None:
             remarks.note(f"The names of the regions are those in {table}.", topic="label table")
             check_names(names, np.concatenate([mask.parts[part] for part in parts]), table, path, remarks)
             mask.names |= dict.fromkeys(parts, names)
+        elif table:
+            remarks.warn(f"{table} names no region of {path.name}, so they go by their numbers.")
 
 
 def find_label_table(atlas: Path) -> Path | None:
@@ -45,8 +47,8 @@ def find_label_table(atlas: Path) -> Path | None:
         return inherited
     options += [atlas.with_name(start + end) for end in (".ctab", "_LUT.txt", ".txt") for start in starts]
     if re.search("aseg|wmparc", name):
-        folders = filter(None, (atlas.parent, os.environ.get("FREESURFER_HOME")))
-        options += [Path(folder, "FreeSurferColorLUT.txt") for folder in folders]
+        folders = atlas.parent, Path(os.environ.get("FREESURFER_HOME") or atlas.parent)
+        options += [folder / "FreeSurferColorLUT.txt" for folder in folders]
     return next(filter(os.path.lexists, options), None)
 
 
@@ -77,7 +79,7 @@ def _inherited(atlas: Path, stem: str) -> Path | None:
 
 def read_label_table(path: Path) -> dict[int, str]:
     """The names by number: from a table with a header, or from lines such as FreeSurfer's lookup tables."""
-    if path.suffix in (".tsv", ".csv"):
+    if path.suffix.lower() in (".tsv", ".csv"):
         rows = _rows(path)
     else:
         lines = _LOOKUP_LINE.findall(read_text(path).replace("\xa0", " "))

@@ -21,7 +21,7 @@ def first_existing(paths: list[Path]) -> Path:
     return next((path for path in paths if os.path.lexists(path)), paths[0])
 
 
-def hemisphere_of(path: Path, metadata: Iterable[Mapping[str, str]], expected: str | None = None) -> str:
+def side_of(path: Path, metadata: Iterable[Mapping[str, str]], expected: str | None = None) -> str:
     """L or R, from GIFTI metadata, or else as expected, or else from the name. They must not disagree."""
     structures = {part.get("AnatomicalStructurePrimary") for part in metadata}
     stated = [side for side, name in CORTEX.items() if name in structures]
