@@ -22,6 +22,7 @@ Fingerprint = dict[str, Any]
 FEWEST_SAMPLES = 4
 LEAST_FINE, LEAST_COARSE = 0.5, 0.3
 """The correlations of bits that make a match. That of unrelated bits has a standard deviation of 0.044."""
+_LEAST_DEVIATIONS = 4
 
 # Stored fingerprints depend on the constants below. Changing one needs another key than `bits`.
 PARTS, BITS = 4, 512
@@ -56,21 +57,25 @@ def stored_signatures(stored: Fingerprint) -> Array:
         ) from error
 
 
-def matches(own: Array, others: Sequence[Array]) -> list[int]:
-    """Which of these people's signatures come from some of the same data as `own`."""
+def matches(own: Array, others: Sequence[Array], exact: bool = False) -> list[int]:
+    """Which of these people's signatures come from some of `own`'s data; if `exact`, cleaned alike."""
     sizes = np.array([len(other) for other in others])
     if not len(own) or not sizes.any():
         return []
     everybody, starts = np.concatenate(others), (np.cumsum(sizes) - sizes)[sizes > 0]
-    alike = np.array([np.maximum.reduceat(_likeness(one, everybody), starts) for one in own])
+    each = np.array([_likeness(one, everybody) for one in own], np.float32)
+    alike = np.maximum.reduceat(each, starts, axis=1)
     fine, coarse = alike[..., :2].max(2), alike[..., 2:].max(2)
     found = fine > LEAST_FINE
     has_coarse = (own[:, 0] != own[:, 2]).any()  # With few voxels, the fine bits stand in their place.
-    if has_coarse and len(starts) > 1:
+    if has_coarse and not exact and len(starts) > 1:
         # A strong shared signal makes coarse bits agree too, but then also with other people and other runs.
         between_runs = _likeness(own[1:-1], own[2:])[:, 2:]
         usual = np.sort(coarse)[:, -2:-1].clip(max(np.median(between_runs), 0) if between_runs.size else 0)
-        found |= coarse > usual + LEAST_COARSE
+        # Where a few components make up all voxels, the bits are far from independent, and agree by chance.
+        is_unrelated = np.repeat(np.arange(len(starts)), sizes[sizes > 0]) != coarse.max(0).argmax()
+        spread = np.concatenate([between_runs.ravel(), each[:, is_unrelated, 2:].ravel()]).std()
+        found |= coarse > usual + max(LEAST_COARSE, _LEAST_DEVIATIONS * spread)
     return np.flatnonzero(sizes)[found.any(0)].tolist()
 
 

@@ -78,6 +78,13 @@ def twins(participants: Sequence[Participant]) -> list[tuple[str, str]]:
     return [(participants[later].name, participants[earlier].name) for later, earlier in pairs]
 
 
+def exact_twins(participants: Sequence[Participant], targets: Sequence[int]) -> list[tuple[int, int]]:
+    """The positions of each target and of everybody with a copy of their data, by the fine bits alone."""
+    people = [signatures(participant) for participant in participants]
+    pairs = [(index, other) for index in targets for other in matches(people[index], people, exact=True)]
+    return [(index, other) for index, other in pairs if index != other]
+
+
 def shared_participants(sites: Sequence[Sequence[Fingerprint]]) -> list[tuple[int, int, str]]:
     """The positions of two models that were fitted on one participant, and that participant's name."""
     people = [(index, one) for index, site in enumerate(sites) for one in site if not one.get("start")]

@@ -103,10 +103,19 @@ def test_a_shared_signal_makes_no_twins_and_no_copies(seed, voxels, noise, desig
     assert not any(map(copies, group))
 
 
+def test_voxels_that_follow_two_components_make_no_twins():
+    random, parts = np.random.default_rng(0), (np.arange(81) // 9, np.ones(81, bool), np.arange(200))
+    for _ in range(20):
+        draws = random.normal(size=(3, 81, 2)) @ random.normal(size=(2, 200)) + 0.1 * random.normal(
+            size=(3, 81, 200)
+        )
+        assert twins([Participant("", samples.astype(np.float32), *parts) for samples in draws]) == []
+
+
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        *((name, {}) for name in ("fingers", "hands", "haxby", "cerebellum", "episodes")),
+        *((name, {}) for name in ("fingers", "hands", "haxby", "cerebellum", "episodes", "pictures")),
         ("memory", {"task": ("one",)}),
         ("recall", {"task": ("film",)}),
         ("sherlock", {"task": ("part2",), "shared_task": "part1", "hrf": "none"}),
