@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,15 +13,18 @@ from ocl_cli.bids.checks.images import check_register
 from ocl_cli.bids.loading.calibration import GivenLabel, read_answers
 from ocl_cli.bids.loading.digests import content_digest, digest, full_digest
 from ocl_cli.bids.loading.inventory import Inventory, take_inventory
+from ocl_cli.bids.loading.matching import parts_of, sample_moments
 from ocl_cli.bids.loading.reading import OnCleaned, load
 from ocl_cli.bids.loading.recording import Recording, Summary
 from ocl_cli.bids.loading.runs import Run
 from ocl_cli.bids.query.layout import Dataset
-from ocl_cli.bids.query.names import natural
+from ocl_cli.bids.query.names import natural, unpadded
 from ocl_cli.bids.query.selection import Selection, select
+from ocl_cli.bids.query.sessions import Repeats, fullest, repeats_of, run_number, sessions_of
 from ocl_cli.bids.query.sites import find_datasets, read_sites, site_of
-from ocl_cli.errors import NoMatchError, UsageError
+from ocl_cli.errors import DataError, NoMatchError, OclError, UsageError
 from ocl_cli.findings import Problems, Remarks, listed
+from ocl_cli.participant import Array
 from ocl_cli.settings.inputs import InputSettings
 
 _FINGERPRINT_VERSION = 1
@@ -35,7 +39,10 @@ def open_study(
     participants: Sequence[str] | None = None,
     work_dir: Path | None = None,
 ) -> "Study":
-    """Find the images of these participants, or of all. No voxel is read, and no other folder listed."""
+    """Find the images of these participants, or of all. No voxel is read.
+
+    Others' folders are listed only to pair the sessions of a shared task.
+    """
     wanted = (
         tuple(dict.fromkeys(name.removeprefix("sub-") for name in participants)) if participants else None
     )
@@ -124,11 +131,24 @@ class Study:
         if found.dataset not in self._sites:
             self._sites[found.dataset] = read_sites(found.dataset, column)
         site = site_of(found.dataset, found.label, self._sites[found.dataset], column)
-        return take_inventory(found, site, self.inputs, self._answers, self.remarks)
+        return take_inventory(found, self._shared_parts(name), site, self.inputs, self._answers, self.remarks)
 
     def runs(self, name: str) -> tuple[Run, ...]:
         """The files that give a participant's samples, as headers and tables describe them."""
         return self.inventory(name).runs
+
+    def moments(self, name: str) -> Array:
+        """(T,) numbers that are equal where the participant's samples correspond to another's."""
+        return sample_moments(self.runs(name), self._fullest_main)
+
+    def shared_scans(self, name: str) -> dict[str, list[str]]:
+        """For each of the participant's BOLD runs of the shared task, the data set's full set of scans."""
+        scans = [scan for scan in self._selection(name).shared if scan.is_bold]
+        own = repeats_of(scans)
+        # Without sessions or the like, a run's number says all, and nobody else's folder need be listed.
+        is_plain = all(scan.file.acquisition.keys() <= {"sub", "task", "run"} for scan in scans)
+        full = own if is_plain else own | self._fullest_shared
+        return {str(run): list(full[run]) for run in own}
 
     def fingerprint(self, name: str) -> str:
         """A hash that changes with a participant's input or the settings, but not when the data are moved.
@@ -150,6 +170,8 @@ class Study:
         first = digest(
             _FINGERPRINT_VERSION, chosen, files, timing, confounds, place, region.voxels, inventory.known
         )
+        if (parts := list(inventory.shared)) != parts_of(self._selection(name).shared, {}):
+            first = digest(first, parts)
         if region.parts:
             first = digest(first, list(region.parts), *(part.columns for part in region.parts.values()))
         rest = [full_digest(path, self.work_dir) for path in paths]
@@ -173,6 +195,62 @@ class Study:
     def _answers(self) -> list[GivenLabel]:
         return read_answers(self.inputs.calibration_labels)
 
+    @cached_property
+    def _fullest_main(self) -> Repeats:
+        return fullest(repeats_of(one.main) for one in self._selections.values())
+
+    @cached_property
+    def _fullest_shared(self) -> Repeats:
+        """Of the whole data set, so that every job pairs sessions alike, whoever it selects."""
+        everybody = list(self._selections.values())
+        for dataset in self._datasets if self.wanted else ():
+            for label in dataset.labels():
+                if dataset.prefix + label not in self._selections:
+                    with suppress(OclError):  # Another's faults are not this job's.
+                        everybody += select(dataset, [label], self.inputs, _Unheard())
+        return fullest(repeats_of([scan for scan in one.shared if scan.is_bold]) for one in everybody)
+
+    def _shared_parts(self, name: str) -> list[int]:
+        """The part of the stimulus that each scan of the shared task shows."""
+        found, full = (
+            self._selection(name),
+            {int(run): tuple(scans) for run, scans in self.shared_scans(name).items()},
+        )
+        parts = parts_of(found.shared, full)
+        if None in parts:
+            scan = found.shared[parts.index(None)]
+            raise DataError(
+                f"{scan.file.path} cannot be paired with the others' scans of --shared-task: sub-{name} has "
+                f"{listed(repeats_of(found.shared)[run_number(scan)])}, where others have "
+                f"{listed(full[run_number(scan)])}.\nGive each part of the stimulus one session label in "
+                "everybody, or a run number of its own."
+            )
+        if found.shared and self.inputs.session_label:
+            self._check_session_taken(found)
+        return [part for part in parts if part is not None]
+
+    def _check_session_taken(self, found: Selection) -> None:
+        """A shared task from a session that was not selected is the same one, unless somebody has both."""
+        chosen = {unpadded(label.removeprefix("ses-").casefold()) for label in self.inputs.session_label}
+        if not found.shared[0].is_bold or (own := sessions_of(found.shared)) & chosen:
+            return
+        if any(own & sessions and chosen & sessions for sessions in self._shared_sessions):
+            raise DataError(
+                f"sub-{found.name} has the --shared-task only in a session that was not selected "
+                f"({found.shared[0].file.path}), and it would be paired with another session of the others.\n"
+                "Add that session to --session-label, or leave the participant out."
+            )
+
+    @cached_property
+    def _shared_sessions(self) -> list[set[str]]:
+        """For everybody in the data set, the sessions that have the shared task."""
+        task = str(self.inputs.shared_task).removeprefix("task-")
+        return [
+            sessions_of(file for _, file in dataset.files(label) if file.entities.get("task") == task)
+            for dataset in self._datasets
+            for label in dataset.labels()
+        ]
+
     def _selection(self, name: str) -> Selection:
         if name not in self._selections:
             raise NoMatchError(f"sub-{name} is not among the selected participants: {listed(self.names)}.")
@@ -194,6 +272,13 @@ class Study:
             }
             check_register(list(runs.values()), self.remarks)
             self._registered.add(inventory.summary.name)
+
+
+class _Unheard(Remarks):
+    """For participants who were not selected."""
+
+    def note(self, message: str, level: int = 0, topic: str | None = None) -> None:
+        """Log nothing."""
 
 
 def _select(

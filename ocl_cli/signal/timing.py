@@ -46,3 +46,8 @@ def at_moments(
 def as_moments(seconds: Array, part: int) -> Array:
     """Times within one part of a stimulus, as integers that count through all parts."""
     return part * _MILLISECONDS_PER_PART + np.rint(1000 * seconds).astype(np.int64)
+
+
+def parts_in(moments: Array) -> list[int]:
+    """The parts that these moments lie in, in rising order."""
+    return np.unique(moments // _MILLISECONDS_PER_PART).tolist()

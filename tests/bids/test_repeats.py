@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 
 from ocl_cli.errors import DataError
 from tests.bids.builder import SHAPE, noise
@@ -63,3 +64,47 @@ def test_a_tiny_region_of_whole_numbers_is_no_copy(tree, caplog):
         tree.run(f"sub-01_task-x_run-{run}", (noise(run, 3, 1, 1, 200) / 10).round())
     assert np.ptp(tree.load().participant.samples[200:]) > 0
     assert "also in" not in caplog.text
+
+
+def write_two_tasks(tree, version, runs="123"):
+    """Task y is `version` of each run of x."""
+    rows = [(name,) for name in "abc" * 4]
+    for run in runs:
+        values = noise(run, 4, 5, 5, 12)
+        tree.estimates(f"sub-01_task-x_run-{run}", rows, values=values)
+        if (other := version(values, run)) is not None:
+            tree.estimates(f"sub-01_task-y_run-{run}", rows[: other.shape[-1]], values=other)
+
+
+VERSIONS = {
+    "another model": lambda values, run: values + noise(f"more {run}", *values.shape),
+    "smoothed": lambda values, run: gaussian_filter(values, (1, 1, 1, 0)),
+    "reordered": lambda values, run: np.roll(3 * values + noise(f"more {run}", *values.shape), 3, -1),
+    "one run of three": lambda values, run: (run == "2") * 2 * values + noise(f"more {run}", *values.shape),
+    "one estimate per class": lambda values, run: values.reshape(4, 5, 5, 4, 3).mean(3),
+}
+
+
+@pytest.mark.parametrize("flag", ["test_task", "calibration_task", "shared_task"])
+@pytest.mark.parametrize("version", VERSIONS)
+def test_another_version_of_the_scored_runs_aligns_nobody(tree, version, flag):
+    write_two_tasks(tree, VERSIONS[version])
+    with pytest.raises(DataError, match="have scans in common"):
+        tree.load(task="x", **{flag: "y"})
+
+
+@pytest.mark.parametrize("samples", ["volumes", "events"])
+@pytest.mark.parametrize("flag", ["test_task", "calibration_task", "shared_task"])
+def test_smoothed_bold_is_no_other_task(tree, samples, flag):
+    values = noise("bold", 4, 5, 5, 40)
+    tree.run("sub-01_task-x", values)
+    tree.run("sub-01_task-y", gaussian_filter(values, (0.8, 0.8, 0.8, 0)))
+    with pytest.raises(DataError, match="have scans in common"):
+        tree.load(task="x", samples=samples, **{flag: "y"})
+
+
+def test_two_tasks_may_share_strong_patterns_and_items(tree):
+    rows, items = [(name,) for name in "abc" * 4], 5 * noise("items", 4, 5, 5, 12)
+    for stem in (f"sub-01_task-{task}_run-{run}" for task in "xy" for run in "12"):
+        tree.estimates(stem, rows, values=items + noise(stem, *items.shape))
+    assert tree.load(task="x", test_task="y").scored.sum() == 24

@@ -7,7 +7,8 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from ocl_cli import OCL
+from ocl_cli import OCL, evaluate
+from ocl_cli.errors import DataError
 from tests.cli import QUICK, change_labels, copy_study, refuse, run, sidecar, succeed, table, tables
 
 TRAINED = ("--iterations", "1", "--restarts", "20")
@@ -92,13 +93,24 @@ def test_only_the_calibration_run_s_labels_count(estimates_study, tmp_path):
     assert first.equals(second)
 
 
-def test_a_participant_who_is_there_twice_is_pointed_out(estimates_study, tmp_path):
+def test_a_participant_who_is_there_twice_is_not_held_out(estimates_study, tmp_path):
     study = copy_study(estimates_study, tmp_path / "study")
     for path in study.rglob("sub-01_*"):
         shutil.copy(path, str(path).replace("sub-01", "sub-02"))
-    finished = run("classify", study, tmp_path / "out", "participant", "--participant-label", "02", *QUICK)
-    assert "sub-02 has the same images as sub-01" in finished.err
+    command = "classify", study, tmp_path / "out", "participant", *QUICK, "--participant-label"
+    assert "sub-02 has the same images as sub-01" in refuse(65, *command, "02")
+    assert not (tmp_path / "out").exists()
+    succeed("align", study, tmp_path / "out", "group", *QUICK, "--participant-label", "01", "03")
+    assert "sub-02 has the same images as sub-01" in run(*command, "02").err
     assert sidecar(tmp_path / "out", "02", "predictions")["LabelsUsedInTraining"]
+
+
+def test_noisy_twins_among_arrays_get_no_verdict(tmp_path):
+    random = np.random.default_rng(0)
+    X = np.repeat(random.normal(size=(3, 48, 100)), 2, axis=0) + 0.7 * random.normal(size=(6, 48, 100))
+    y, runs = [np.arange(48) % 4] * 6, [np.arange(48) // 12] * 6
+    with pytest.raises(DataError, match=r"sub-02 has the same images as sub-01, sub-04 .* sub-06"):
+        evaluate(list(X), y, runs=runs, common_space=True, out_dir=tmp_path)
 
 
 def test_a_start_that_saw_the_labels_holds_nobody_out(estimates_study, tmp_path):
@@ -144,19 +156,15 @@ def test_a_model_that_saw_the_labels_needs_permission(estimates_study, tmp_path)
     assert "--allow-in-sample was False" in refuse(73, *command, "--allow-in-sample")
 
 
-def test_a_resaved_twin_is_never_held_out_without_a_word(estimates_study, tmp_path):
+def test_a_resaved_twin_is_neither_held_out_nor_merged(estimates_study, tmp_path):
     study = copy_study(estimates_study, tmp_path / "study")
     for path in study.rglob("sub-01_*"):
         target = shutil.copy(path, str(path).replace("sub-01", "sub-02"))
         if path.name.endswith("betaseries.nii.gz"):
             image = nib.load(path)
             nib.Nifti1Image(3 * image.get_fdata(), image.affine).to_filename(target)
-    finished = run("classify", study, tmp_path / "out", "participant", "--participant-label", "02", *QUICK)
-    assert finished.err.count("sub-02 has the same images as sub-01") == 1
-    assert sidecar(tmp_path / "out", "02", "predictions")["LabelsUsedInTraining"]
-    cheap = ("--search", "off", "--baselines", "own", "--controls", "none", "--no-maps", *QUICK)
-    finished = run("evaluate", study, tmp_path / "evaluated", "group", *cheap)
-    assert "sub-02 has the same images as sub-01" in finished.err and "LeakageWarning" not in finished.err
+    for command, level in (("classify", "participant"), ("evaluate", "group")):
+        assert "sub-02 has the same images as sub-01" in refuse(65, command, study, tmp_path / "out", level)
     sites = [
         succeed("align", study, tmp_path / names[0], "group", *QUICK, "--participant-label", *names)["model"]
         for names in (("01", "03"), ("02", "04"))

@@ -110,7 +110,7 @@ def _check_shared(outlines: Sequence[ShortInventory], inputs: InputSettings, rem
         remarks.warn(f"Participants {listed(lacking)} lack the shared task {inputs.shared_task}.")
     if len({tuple(one.stimuli) for one in outlines if one.stimuli}) > 1:
         remarks.warn(
-            f"Participants have different runs of {inputs.shared_task}; runs are paired by their number."
+            f"Participants have different runs of {inputs.shared_task}, paired by session and number."
         )
     for part in sorted({part for one in outlines for part in one.stimuli}):
         check_order({one.name: one.stimuli.get(part, ()) for one in outlines}, inputs.shared_task, remarks)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ocl_cli.bids.checks.tested import check_grids
 from ocl_cli.bids.loading.calibration import GivenLabel, answered_labels, calibration_runs
-from ocl_cli.bids.loading.matching import by_part, with_conditions
+from ocl_cli.bids.loading.matching import with_conditions
 from ocl_cli.bids.loading.recording import Summary
 from ocl_cli.bids.loading.regions import Region, find_region
 from ocl_cli.bids.loading.runs import Run, RunReader
@@ -45,12 +45,16 @@ class Inventory:
 
 def take_inventory(
     selection: Selection,
+    parts: Sequence[int],
     site: str | None,
     inputs: InputSettings,
     answers: Sequence[GivenLabel],
     remarks: Remarks,
 ) -> Inventory:
-    """Read and check everything but the voxels, raising all problems together."""
+    """Read and check everything but the voxels, raising all problems together.
+
+    `parts` numbers the scans of the shared task.
+    """
     name, problems, scans = selection.name, Problems(), (*selection.main, *selection.calibration)
     series: dict[Scan, ImageSeries] = problems.each(Scan.open, selection.scans)
     is_film = selection.main[0].task == (inputs.shared_task or "-").removeprefix("task-")
@@ -100,7 +104,10 @@ def take_inventory(
         tested_samples=len(labels) - count,
         tested_classes=dict(sorted(Counter(labels[count:][shown[count:]]).items())),
     )
-    shared = by_part([with_conditions(read[scan], reader.vocabulary) for scan in selection.shared])
+    shared = {
+        part: with_conditions(read[scan], reader.vocabulary)
+        for part, scan in zip(parts, selection.shared, strict=True)
+    }
     return Inventory(
         summary, region, runs, shared, labels, numbers, calibration | (answered != UNKNOWN), known, tested
     )

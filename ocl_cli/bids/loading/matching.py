@@ -8,28 +8,40 @@ import numpy as np
 
 from ocl_cli.bids.loading.runs import Run
 from ocl_cli.bids.metadata.labels import Vocabulary
+from ocl_cli.bids.query.scans import Scan
+from ocl_cli.bids.query.sessions import Repeats, places, repeats_of, run_number
 from ocl_cli.participant import NO_MOMENT, Array, Labels, Stimulus, is_class
-from ocl_cli.signal.timing import as_moments
+from ocl_cli.signal.timing import as_moments, parts_in
 
 _MOST_SESSIONS = 1000
 
 
-def by_part(runs: Sequence[Run]) -> dict[int, Run]:
-    """Number the parts of a stimulus by their run, and by order where sessions repeat a run."""
-    parts: dict[int, Run] = {}
-    for run in runs:
-        label = run.scan.entities.get("run", "1")
-        first = _MOST_SESSIONS * (int(label) if label.isdecimal() else 1)
-        parts[first + sum(first <= part < first + _MOST_SESSIONS for part in parts)] = run
-    return parts
+def parts_of(scans: Sequence[Scan], full: Repeats) -> list[int | None]:
+    """A number for the part of the stimulus that each scan shows; None where the names cannot tell.
+
+    `full` has the scans of a participant who missed none. Models store these numbers in their moments.
+    """
+    found = {
+        run: iter(places(own, full.get(run, own)) or [None] * len(own))
+        for run, own in repeats_of(scans).items()
+    }
+    pairs = [(run, next(found[run])) for run in map(run_number, scans)]
+    return [None if place is None else _MOST_SESSIONS * run + place for run, place in pairs]
 
 
-def sample_moments(runs: Sequence[Run]) -> Array:
+def scans_per_run(moments: Array) -> dict[int, int]:
+    """For each run among these moments of a shared task, how many scans its full set has."""
+    pairs = (divmod(part, _MOST_SESSIONS) for part in parts_in(moments))
+    return {run: place + 1 for run, place in pairs}
+
+
+def sample_moments(runs: Sequence[Run], full: Repeats) -> Array:
     """(T,) numbers that are equal where these runs' samples correspond to another participant's."""
     moments = []
-    for part, run in by_part(runs).items():
+    for part, run in zip(parts_of([run.scan for run in runs], full), runs, strict=True):
         if run.timing and run.design is None:
-            moments.append(as_moments(run.timing.step * np.flatnonzero(run.stored), part))
+            seconds = run.timing.step * np.flatnonzero(run.stored)
+            moments.append(np.full(len(seconds), NO_MOMENT) if part is None else as_moments(seconds, part))
         else:
             moments.append(np.where(is_class(run.labels), [_moment(one) for one in run.labels], NO_MOMENT))
     return np.concatenate(moments)

@@ -12,7 +12,7 @@ from ocl_cli.bids.loading.cache import kept, masked
 from ocl_cli.bids.loading.inventory import Inventory
 from ocl_cli.bids.loading.matching import by_label
 from ocl_cli.bids.loading.recording import Recording, RunFile
-from ocl_cli.bids.loading.repeats import repeated_volumes
+from ocl_cli.bids.loading.repeats import check_scored_apart, repeated_volumes
 from ocl_cli.bids.loading.runs import Run
 from ocl_cli.errors import DataError
 from ocl_cli.findings import Remarks
@@ -79,6 +79,9 @@ def load(
     for block, is_copy in zip(shared + blocks, copies, strict=True):
         block.acquired = block.acquired & ~is_copy
         _clean(block, measured, noise_seed, summary.name)
+    check_scored_apart(
+        inventory, *([(b.run, b.values, b.usable) for b in group] for group in (blocks, shared))
+    )
     for group in (blocks, shared):
         if group and group[0].run.cleaner:
             counted = [block.usable & (block.run not in inventory.tested) for block in group]

@@ -8,8 +8,13 @@ from typing import Any
 import numpy as np
 
 from ocl_cli.bids import Study
+from ocl_cli.bids.loading.matching import parts_of, scans_per_run
+from ocl_cli.bids.query.sessions import fullest, run_number
 from ocl_cli.errors import DataError, UsageError
+from ocl_cli.findings import listed
 from ocl_cli.method import Model
+from ocl_cli.method.alignment.anchor.aligner import Anchor
+from ocl_cli.method.alignment.evidence.stimulus import SharedStimulus
 from ocl_cli.method.model import NOT_LINEAR
 from ocl_cli.method.planning import Outline, check_model, check_plan, has_linear_map
 from ocl_cli.method.preprocessing.voxels import common_voxels
@@ -57,6 +62,7 @@ def check_decoding(model: Model, study: Study, name: str) -> None:
     if model.voxels is not None and person.space == model.space:
         person = replace(person, voxels=int(np.isin(model.voxels, study.inventory(name).region.voxels).sum()))
     check_model(model, person)
+    _check_sessions(model, study, name)
     _check_calibration(study, name, model.classes)
 
 
@@ -75,6 +81,28 @@ def _outlines(study: Study, names: Sequence[str]) -> dict[str, Outline]:
     regions: list[Any] = [study.inventory(name).region for name in names]
     common = common_voxels(regions)
     return {name: replace(one, voxels=len(common)) for name, one in outlines.items()}
+
+
+def _check_sessions(model: Model, study: Study, name: str) -> None:
+    """Refuse a shared task whose scans stand at other places in this data set than in the model's."""
+    stimulus = model.aligner.evidence.get(SharedStimulus.name) if isinstance(model.aligner, Anchor) else None
+    if not isinstance(stimulus, SharedStimulus) or not (here := study.shared_scans(name)):
+        return
+    shared = study.inventory(name).shared
+    scans, entries = [run.scan for run in shared.values()], model.provenance.get("participants", [])
+    full = fullest({int(run): names for run, names in one.get("shared_scans", {}).items()} for one in entries)
+    for run, count in scans_per_run(stimulus.moments).items():
+        if run not in full and count > len(here.get(str(run), ())):  # The model has no record of the names.
+            full[run] = tuple(f"ses-{number + 1}" for number in range(count))
+    for scan, part, expected in zip(scans, shared, parts_of(scans, full), strict=True):
+        if run_number(scan) in full and part != expected:
+            raise DataError(
+                f"{scan.file.path} cannot be paired with the model's shared task: that has "
+                f"{listed(full[run_number(scan)])}, but this data set has "
+                f"{listed(here[str(run_number(scan))])}.\n"
+                "Use the model's sessions and their labels, or put the participant into the data set that it "
+                "was fitted on."
+            )
 
 
 def _check_calibration(study: Study, name: str, classes: Collection[str]) -> None:

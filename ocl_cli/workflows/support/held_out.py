@@ -11,7 +11,7 @@ from ocl_cli.method import Model
 from ocl_cli.workflows.support import models
 from ocl_cli.workflows.support.analysis import Analysis
 from ocl_cli.workflows.support.checks import check_decoding, check_fits, check_freezing, labelled_names
-from ocl_cli.workflows.support.identity import check_start, saw_labels
+from ocl_cli.workflows.support.identity import check_start, refuse_twins, saw_labels
 from ocl_cli.workflows.support.plan import plan
 from ocl_cli.workflows.support.provenance import without_calibration
 from ocl_cli.workflows.support.region_results import results_of
@@ -67,11 +67,17 @@ class HeldOutModels:
 
     def read(self) -> None:
         """Read the data, and refuse what only their voxels rule out."""
-        for name, recording in self.job.recordings.items():
+        job = self.job
+        for name, recording in job.recordings.items():
             if model := self._existing(name):
                 model.check(recording.participant)
             else:
-                models.read_training(self.job, self.training[name])
+                models.read_training(job, self.training[name])
+        # Those who trained an earlier model are not read again, but known by their fingerprints.
+        trained = {other for name in self.unfitted for other in self.training[name]}
+        if trained or self.training:
+            people = dict(zip(sorted(trained), job.training(sorted(trained)), strict=True)) | job.recordings
+            refuse_twins(people, set(job.study.names) - set(self.in_sample))
 
     def model_for(self, name: str) -> Model:
         """The participant's model, which is fitted now if need be."""

@@ -1,17 +1,20 @@
 """Whose labels a model saw, and whether a participant is one of them: by name, by files and by data."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from ocl_cli.bids import Study
-from ocl_cli.bids.loading.digests import content_digest
+import numpy as np
+
+from ocl_cli.bids import Recording, Study
+from ocl_cli.bids.loading.digests import content_digest, digest
 from ocl_cli.errors import DataError
 from ocl_cli.findings import listed
 from ocl_cli.method import Model
-from ocl_cli.method.recognition import TWINS, recognised, twins
-from ocl_cli.participant import Participant
+from ocl_cli.method.recognition import TWINS, exact_twins, recognised
+from ocl_cli.participant import Labelled, Participant
 from ocl_cli.settings.method import MethodSettings
+from ocl_cli.shared_noise import twins_by_noise
 from ocl_cli.workflows.support.provenance import data_set_name, read_model, start_folder
 
 Record = dict[str, Any]
@@ -25,6 +28,7 @@ def describe_participant(study: Study, name: str) -> Record:
         "data_set": data_set_name(study.raw),
         "fingerprint": study.fingerprint(name),
         "images": _image_digests(study, name),
+        **({"shared_scans": scans} if (scans := study.shared_scans(name)) else {}),
     }
 
 
@@ -78,14 +82,29 @@ def is_in_sample(model: Model, study: Study, name: str, participant: Participant
     return bool(others)
 
 
-def twin_warnings(study: Study, names: Sequence[str], loaded: Sequence[Participant] = ()) -> list[str]:
-    """A sentence for each participant who has an image or the data of an earlier one."""
-    owners: dict[str, str] = {}
-    pairs = [
-        (name, owners.setdefault(image, name)) for name in names for image in _image_digests(study, name)
-    ]
-    pairs += twins(loaded or [study.load(name).participant for name in names])
-    return [TWINS.format(name, owner) for name, owner in dict.fromkeys(pairs) if name != owner]
+def refuse_twins(recordings: Mapping[str, Recording], targets: Collection[str] | None = None) -> None:
+    """Refuse to predict anybody, or any of `targets`, from a participant who has the same scans."""
+    names, people = list(recordings), [Labelled(one.participant, one.labels) for one in recordings.values()]
+    held_out = [index for index, name in enumerate(names) if targets is None or name in targets]
+    pairs = {*twins_by_noise(people, held_out), *exact_twins([one.participant for one in people], held_out)}
+    owners: dict[str, int] = {}
+    for index, one in enumerate(people):  # Equal values tell in the smallest region, and in a shared task.
+        for matrix in (
+            one.participant.samples,
+            *([shared.samples] if (shared := one.participant.shared) else []),
+        ):
+            first = owners.setdefault(digest(np.asarray(matrix)), index)
+            if first != index and {first, index} & set(held_out):
+                pairs.add((first, index))
+    if found := sorted({(max(pair), min(pair)) for pair in pairs}):
+        sentences = [
+            f"sub-{names[later]} has the same images as sub-{names[first]}" for later, first in found
+        ]
+        raise DataError(
+            f"{listed(sentences)}, perhaps after another model or smoothing. They share their noise, so even "
+            "noise would score above chance.\nKeep one of each pair in the data set, or restore the images "
+            "that belong there."
+        )
 
 
 def _is_among(records: list[Record], study: Study, name: str, participant: Participant | None = None) -> bool:
