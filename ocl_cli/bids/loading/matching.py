@@ -21,11 +21,8 @@ def parts_of(scans: Sequence[Scan], full: Repeats) -> list[int | None]:
 
     `full` has the scans of a participant who missed none. Models store these numbers in their moments.
     """
-    found = {
-        run: iter(places(own, full.get(run, own)) or [None] * len(own))
-        for run, own in repeats_of(scans).items()
-    }
-    pairs = [(run, next(found[run])) for run in map(run_number, scans)]
+    found = {run: iter(places(own, full.get(run, own)) or []) for run, own in repeats_of(scans).items()}
+    pairs = [(run, next(found[run], None)) for run in map(run_number, scans)]
     return [None if place is None else _MOST_SESSIONS * run + place for run, place in pairs]
 
 
