@@ -7,11 +7,12 @@ one of these, with or without `| None`.
 
 import math
 from collections.abc import Mapping
-from dataclasses import Field, dataclass, field, fields
+from dataclasses import Field, InitVar, dataclass, field, fields
+from itertools import takewhile
 from numbers import Integral, Real
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Self, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Self, Union, get_args, get_origin
 
 from ocl_cli.errors import UsageError
 
@@ -70,14 +71,27 @@ class Settings:
 
     __slots__ = ("__dict__", "_named")  # In a slot, `_named` stays out of `vars`.
 
+    if not TYPE_CHECKING:
+        # `dataclasses.replace` passes the caller's changes, then this, then the fields that it only copies.
+        # As an InitVar it is no field, and the groups' `__post_init__` are spared it.
+        _named_before: InitVar[frozenset[str]] = property(lambda self: self._named)
+
+        def __init_subclass__(cls):
+            check = cls.__post_init__
+            cls.__post_init__ = lambda self, _named_before=None: check(self)
+
     def __new__(cls, **values: Any) -> Self:
         self = super().__new__(cls)
-        # `dataclasses.replace` passes every field, which says nothing about what the caller chose.
-        object.__setattr__(self, "_named", set(values) if len(values) < len(cls.types()) else set())
+        named = frozenset(takewhile(lambda name: name != "_named_before", values))
+        object.__setattr__(self, "_named", named.union(values.get("_named_before", ())))
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self)
+        return vars(self) | {"_named": object.__getattribute__(self, "_named")}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        for name, value in state.items():
+            object.__setattr__(self, name, value)
 
     def __post_init__(self) -> None:
         vars(self).update(self.converted(vars(self)))
@@ -88,7 +102,7 @@ class Settings:
         return {one.name: _convert(one, values[one.name]) for one in fields(cls) if one.name in values}
 
     def given(self) -> dict[str, Any]:
-        """The settings that were named on creation or differ from their default."""
+        """The settings that were named, on creation or in `replace`, or that differ from their default."""
         named = object.__getattribute__(self, "_named")
         values = ((one, getattr(self, one.name)) for one in fields(self))
         return {one.name: value for one, value in values if one.name in named or value != one.default}
