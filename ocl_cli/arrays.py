@@ -1,12 +1,17 @@
 """Checking and converting the arrays that users give in Python."""
 
+import warnings
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ocl_cli.bids.checks.classes import check_numbers
 from ocl_cli.errors import DataError
-from ocl_cli.participant import UNKNOWN, Array, Labels, unknown_labels
+from ocl_cli.participant import UNKNOWN, Array, Labels, is_class, unknown_labels
+from ocl_cli.warnings import OclWarning
 
 
 def as_matrix(values: ArrayLike, name: str) -> Array:
@@ -43,6 +48,15 @@ def as_label(value: Any) -> str:
     if value is None or str(value) in ("nan", "<NA>"):
         return UNKNOWN
     return str(int(value)) if isinstance(value, float | np.floating) and value.is_integer() else str(value)
+
+
+def check_continuous(labels: Iterable[Labels]) -> list[str]:
+    """Refuse or warn of participants' labels that are a continuous variable, as the commands do."""
+    texts: list[str] = []
+    check_numbers([Counter(own[is_class(own)]) for own in labels], "y", texts.append)
+    for text in texts:
+        warnings.warn(text, OclWarning, stacklevel=3)
+    return texts
 
 
 def rows_by_group(groups: ArrayLike, count: int) -> dict[str, Array]:

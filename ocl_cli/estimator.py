@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from ocl_cli import method
-from ocl_cli.arrays import as_labels, as_matrix, per_sample
+from ocl_cli.arrays import as_labels, as_matrix, check_continuous, per_sample
 from ocl_cli.atomic import atomic_folder
 from ocl_cli.errors import DataError, OutputError, UsageError
 from ocl_cli.frozen import FrozenParticipant
@@ -27,6 +27,7 @@ from ocl_cli.participant import (
     Stimulus,
     is_class,
 )
+from ocl_cli.settings.idle import Traits, idle_method
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.warnings import OclWarning
 
@@ -161,7 +162,8 @@ class OCL(BaseOCL):
                 self.labels_.update(zip(training[-1].labels, np.asarray(labels, dtype=object), strict=True))
         if self.common_space and len({one.participant.space for one in training}) > 1:
             raise DataError("With common_space=True, every participant needs the same number of columns.")
-        settings = self._method_settings()
+        check_continuous(one.labels for one in training)
+        settings = self._method_settings(training)
         if runs is None and training:
             _check_runs(training[0].participant, settings)
         model = method.fit(training, settings, method.resolve_device(self.device))
@@ -407,10 +409,21 @@ class OCL(BaseOCL):
         space = self.model_.space
         return None if space is None or space.endswith(" columns") else space
 
-    def _method_settings(self) -> MethodSettings:
+    def _method_settings(self, training: Sequence[Labelled]) -> MethodSettings:
+        """The parameters, with a warning for those that were changed but have no effect on these data."""
         if unknown := sorted(set(self.settings or {}) - set(MethodSettings.types())):
             raise UsageError(f"There is no setting named {', '.join(unknown)}. See `ocl align --help`.")
-        return MethodSettings.from_dict(self.get_params() | (self.settings or {}))
+        settings = MethodSettings.from_dict(self.get_params() | (self.settings or {}))
+        people = [one.participant for one in training]
+        data = Traits(
+            kind="volumes" if any(one.kind == "volumes" for one in people) else "estimates",
+            common_space=bool(self.common_space),
+            shared="volumes" if any(one.shared for one in people) else None,
+            has_labels=any(one.has_class.any() for one in training),
+        )
+        idle, defaults = idle_method(settings, data), vars(MethodSettings())
+        idle.warn({name: value for name, value in vars(settings).items() if value != defaults[name]})
+        return idle.reset(settings)
 
     def _participant(
         self,

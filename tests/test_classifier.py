@@ -68,6 +68,14 @@ def test_a_grid_search_never_scores_calibration_labels(stacked):
     assert best.score(new, np.where(runs == 0, 99, y)[~training], **given) == right[given["runs"] > 0].mean()
 
 
+def test_a_continuous_y_is_refused(stacked):
+    X, y, groups, runs = stacked
+    with pytest.raises(ValueError, match="continuous"):
+        OCLClassifier().fit(X, np.linspace(0, 1, len(y)), groups=groups, runs=runs)
+    with pytest.raises(DataError, match="continuous variable"):
+        OCLClassifier().fit(X, np.arange(len(y)), groups=groups, runs=runs)
+
+
 def test_noise_scores_chance(stacked):
     X, y, groups, runs = stacked
     noise, params = np.random.default_rng(0).normal(size=X.shape), {"groups": groups, "runs": runs}

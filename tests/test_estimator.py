@@ -32,6 +32,21 @@ def fitted(arrays):
     )
 
 
+def test_a_continuous_y_is_pointed_out_or_refused():
+    rng = np.random.default_rng(0)
+    X, runs = list(rng.normal(size=(3, 60, 10))), [np.arange(60) % 2] * 3
+    with pytest.raises(OclWarning, match="y holds 60 distinct numbers"):
+        quick().fit(X, [np.linspace(0, 1, 60)] * 3, runs=runs)
+    with pytest.raises(DataError, match="continuous variable"):
+        quick().fit(X, list(rng.normal(size=(3, 60))), runs=runs)
+
+
+def test_a_parameter_without_effect_is_named(arrays):
+    X, y, runs = arrays
+    with pytest.raises(OclWarning, match="--alpha has no effect on the published method"):
+        OCL(common_space=True, preset="paper", alpha=0.5).fit(X, y, runs=runs)
+
+
 def test_predictions_have_the_type_of_the_labels(arrays, fitted, tmp_path):
     X, y, runs = (values[4] for values in arrays)
     fitted.save(tmp_path / "model")

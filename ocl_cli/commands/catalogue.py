@@ -92,7 +92,10 @@ class Invocation:
         }
         offered["participants"] = own.ParticipantSettings.from_dict(self.values).participants
         offered |= {key: kind.from_dict(self.values) for key, kind in kinds.items() if kind in groups}
-        return dict(workflow(**{key: value for key, value in offered.items() if key in kinds}))
+        summary = dict(workflow(**{key: value for key, value in offered.items() if key in kinds}))
+        if self.warnings:
+            summary["warnings"] = [*summary.get("warnings", ()), *self.warnings]
+        return summary
 
 
 def _on_data(name: str, options: type[Settings], *levels: str) -> Command:

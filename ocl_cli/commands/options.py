@@ -29,6 +29,8 @@ def parse(words: Sequence[str]) -> Invocation:
     paths, level = _check_positionals(command, positionals)
     if (command.name, level) == ("align", "group") and (idle := {"model", "save_transforms"} & set(values)):
         raise UsageError(f"align at group level only fits: it takes no {flag(min(idle))}. Give participant.")
+    if (command.name, level) == ("align", "group") and values.get("model_settings") is False:
+        foreign = [*foreign, "--no-model-settings"]
     values = _with_config(command, values)
     if command.name == "merge" and (len(paths) < 2 or "out" not in values):
         raise UsageError("Give two or more model folders and a place for the result: ocl merge A B --out DIR")

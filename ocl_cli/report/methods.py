@@ -200,7 +200,7 @@ def describe_method(experiment: Experiment, results: Results) -> list[str]:
     if has_linear_map(experiment.settings):
         evidence = f" (evidence: {joined(used)})" * bool(used)
         start += f", preceded by an anchoring step that is not part of the published method{evidence}"
-    sentences = [f"{start}.", *_network(experiment.settings)]
+    sentences = [f"{start}.", *(_network(experiment.settings) if results.predictions else ())]
     if count := experiment.settings.keep_voxels:
         sentences.append(f"In each fold, the best {count:,} voxels were chosen on the training participants.")
     if results.predictions:

@@ -152,8 +152,13 @@ def where_methods(
             f"around each of {len(results.spheres):,} voxels or vertices. In each, standardised samples were "
             f"decoded by a linear discriminant of the training participants, with {PENALTY} added to its "
             f"covariance's diagonal{' and their class proportions as a prior' * has_prior}.",
-            describe_folds(experiment, pd.DataFrame()),
         ]
+        if any(one.participant.kind == "volumes" for one in experiment.cohort.values()):
+            sentences.append(
+                "A held-out participant's volumes were first averaged over time, with a Gaussian of "
+                f"{experiment.settings.smoothing_width:g} s SD."
+            )
+        sentences.append(describe_folds(experiment, pd.DataFrame()))
     sentences += describe_crossing(inputs)
     sentences.append(
         f"To test against chance, {'sites' if evaluation.by_site else 'participants'} were put in order and "

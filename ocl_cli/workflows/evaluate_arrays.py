@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ocl_cli.arrays import as_labels, per_sample, rows_by_group
+from ocl_cli.arrays import as_labels, check_continuous, per_sample, rows_by_group
 from ocl_cli.bids.importing.sources import bids_labels
 from ocl_cli.bids.importing.writing import write_description, write_estimates
+from ocl_cli.bids.metadata.labels import Vocabulary
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.findings import listed
 from ocl_cli.imaging.grids import VolumeGrid
 from ocl_cli.limits import check_size
-from ocl_cli.participant import BACKGROUND, Array
+from ocl_cli.participant import BACKGROUND, Array, Labels, is_class
 from ocl_cli.progress import Progress, silent
 from ocl_cli.settings.evaluation import EvaluationSettings
 from ocl_cli.settings.inputs import InputSettings
@@ -96,10 +97,16 @@ def evaluate(
         )
     with tempfile.TemporaryDirectory(prefix="ocl-") as folder:
         data = Path(folder, "arrays")
-        has_rest = _write(data, _people(X, y, groups, runs), common_space)
+        labels = _write(data, _people(X, y, groups, runs), common_space)
+        has_rest = any((own == BACKGROUND).any() for own in labels)
         inputs = InputSettings.from_dict(settings | {"ignore_conditions": (_REST,) * has_rest})
+        vocabulary = Vocabulary(inputs, site=None)
+        continuous = check_continuous(
+            vocabulary.labels(vocabulary.conditions(list(own[is_class(own)]))) for own in labels
+        )
         out = Path(out_dir or (folder if running.dry_run else tempfile.mkdtemp(prefix="ocl-evaluation-")))
-        return workflow.evaluate(data, out, inputs, method, evaluation, running, progress=progress)
+        summary = workflow.evaluate(data, out, inputs, method, evaluation, running, progress=progress)
+    return summary | {"warnings": summary["warnings"] + continuous}
 
 
 def _people(X: Any, y: Any, groups: Any, runs: Any) -> Iterator[Person]:
@@ -121,10 +128,10 @@ def _people(X: Any, y: Any, groups: Any, runs: Any) -> Iterator[Person]:
     yield from zip(names.values(), map(np.asarray, X), y, runs, strict=True)
 
 
-def _write(root: Path, people: Iterator[Person], common_space: bool) -> bool:
-    """Write the data set, and say whether any sample is rest."""
+def _write(root: Path, people: Iterator[Person], common_space: bool) -> list[Labels]:
+    """Write the data set, and return each participant's labels."""
     write_description(root, "Arrays")
-    has_rest, widths = False, set()
+    written, widths = [], set()
     for name, samples, labels, runs in people:
         if samples.ndim != 2 or min(samples.shape) < 2 or samples.dtype.kind not in "iuf":
             raise DataError(
@@ -137,11 +144,11 @@ def _write(root: Path, people: Iterator[Person], common_space: bool) -> bool:
         if common_space and len(widths) > 1:
             raise DataError("With common_space=True, every participant needs the same number of columns.")
         labels = as_labels(labels, count)
-        has_rest |= bool((labels == BACKGROUND).any())
+        written.append(labels)
         columns = {} if runs is None else {"run": as_labels(per_sample(runs, count, "runs", object), count)}
         table = pd.DataFrame(columns | {"trial_type": np.where(labels == BACKGROUND, _REST, labels)})
         entities = {"sub": name, "task": "arrays"} | ({"space": "common"} if common_space else {})
         write_estimates(root, entities, VolumeGrid((width, 1, 1), np.eye(4)), samples, table)
     if not widths:
         raise DataError("X is empty. Give the samples of three or more participants.")
-    return has_rest
+    return written

@@ -11,6 +11,7 @@ from ocl_cli.errors import DataError, UsageError
 from ocl_cli.method import Model, load_model
 from ocl_cli.method.encoder.storage import WEIGHTS_FILE
 from ocl_cli.method.storage import DESCRIPTION_FILE
+from ocl_cli.settings.idle import Idle
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 
@@ -60,8 +61,10 @@ def read_model(folder: Path, device: str = "cpu") -> Model:
     return model
 
 
-def recorded_settings(study: Study, inputs: InputSettings, method: MethodSettings) -> dict[str, Any]:
-    """The settings in a form that stays equal when files move or flags are spelt in another way."""
+def recorded_settings(
+    study: Study, inputs: InputSettings, method: MethodSettings, idle: Idle
+) -> dict[str, Any]:
+    """The settings that act, in a form that stays equal when files move or flags are spelt in another way."""
     values = absolute_inputs(inputs) | method.to_dict()
     values |= {name: sorted(set(values[name])) for name in ORDERLESS}
     for name in ("mask", "regions", "bids_filter_file", "calibration_labels"):
@@ -77,7 +80,7 @@ def recorded_settings(study: Study, inputs: InputSettings, method: MethodSetting
     values["raw"] = data_set_name(study.raw)
     is_apart = study.derivatives != study.raw and not inputs.dataset
     values["derivatives"] = study.derivatives.resolve().name if is_apart else None
-    return values
+    return idle.drop(values)
 
 
 def start_folder(method: MethodSettings) -> Path | None:
