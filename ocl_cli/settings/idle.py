@@ -269,13 +269,14 @@ def idle_simulation(settings: SimulationSettings) -> Idle:
 
 
 def idle_import(
-    settings: ImportSettings, entities: Sequence[Mapping[str, str]], has_arrays: bool, has_glmsingle: bool
+    settings: ImportSettings, entities: Sequence[Mapping[str, str]], of_glmsingle: Sequence[bool]
 ) -> Idle:
-    """For `import`, whose samples have these `entities`."""
+    """For `import`, whose samples have these `entities`. `of_glmsingle` says of each array if it is."""
     tasks, spaces = ({one.get(key) for one in entities} for key in ("task", "space"))
     return Idle.of(
-        (not has_arrays, ("variable", "transpose", "reference"), "on images"),
-        (not has_glmsingle, ["condition_names"], "without a folder of GLMsingle"),
+        (not of_glmsingle, ("variable", "transpose", "reference"), "on images"),
+        (all(of_glmsingle), ("variable", "transpose"), "on GLMsingle's files"),
+        (not any(of_glmsingle), ("condition_names", "glmsingle_type"), "without a folder of GLMsingle"),
         (settings.task not in tasks, ["task"], "where the source names every task"),
         (settings.space not in spaces, ["space"], "where the source names every space"),
     )
