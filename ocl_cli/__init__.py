@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ocl_cli.workflows.evaluate_arrays import evaluate
 
 __all__ = ["OCL", "FrozenParticipant", "OCLClassifier", "__version__", "evaluate"]
-__version__ = "0.2.1"
+__version__ = "0.3.0"
 
 _MODULES = {
     "OCL": "estimator",

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ocl_cli import method
 from ocl_cli.arrays import as_labels, as_matrix, check_continuous, per_sample
-from ocl_cli.atomic import atomic_folder
+from ocl_cli.bids.derivatives.ownership import replacing_model
 from ocl_cli.errors import DataError, OutputError, UsageError
 from ocl_cli.frozen import FrozenParticipant
 from ocl_cli.limits import check_size
@@ -350,7 +350,7 @@ class OCL(BaseOCL):
         if folder.exists() and any(folder.iterdir()) and not (folder / "model.json").exists():
             raise OutputError(f"{folder} holds other files than a model. Choose a new or empty folder.")
         labels = dict(zip(self.model_.classes, self.classes_.tolist(), strict=True))
-        with atomic_folder(folder) as temporary:
+        with replacing_model(folder) as temporary:
             method.save_model(self.model_, temporary, self.model_.provenance | {"labels": labels})
 
     @classmethod

@@ -1,7 +1,7 @@
 """A study: the selected participants of one or more data sets, each read on demand and on its own."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -25,6 +25,7 @@ from ocl_cli.bids.query.sites import find_datasets, read_sites, site_of
 from ocl_cli.errors import DataError, NoMatchError, OclError, UsageError
 from ocl_cli.findings import Problems, Remarks, listed
 from ocl_cli.participant import Array
+from ocl_cli.settings.idle import Traits, idle_inputs
 from ocl_cli.settings.inputs import InputSettings
 
 _FINGERPRINT_VERSION = 1
@@ -150,16 +151,36 @@ class Study:
         full = own if is_plain else own | self._fullest_shared
         return {str(run): list(full[run]) for run in own}
 
-    def fingerprint(self, name: str) -> str:
+    def traits(self) -> Traits:
+        """What decides which settings have an effect."""
+        traits = self._traits(self.names)
+        return replace(traits, common_space=any(self.describe(name).space for name in self.names))
+
+    def _traits(self, names: Sequence[str]) -> Traits:
+        """Those that the files' names show."""
+        found, inputs = [self._selection(name) for name in names], self.inputs
+        is_bold = any(one.main[0].is_bold for one in found)
+        shared = {scan.is_bold for one in found for scan in one.shared}
+        tasks = {scan.task for one in found for scan in one.scans}
+        is_film = tasks == {(inputs.shared_task or "-").removeprefix("task-")}
+        return Traits(
+            kind="estimates" if not is_bold else "volumes" if is_film else inputs.samples,
+            shared=inputs.shared_task and ("estimates" if shared == {False} else "volumes"),
+            is_film=is_film,
+            has_labels=not is_film,
+        )
+
+    def fingerprint(self, name: str, recorded: Mapping[str, Any] | None = None) -> str:
         """A hash that changes with a participant's input or the settings, but not when the data are moved.
 
         Where files are too large for `content_digest` to see all of them, a second hash follows the first.
+        Settings without effect count only as they are `recorded` beside a hash of ocl 0.2.1 or earlier.
         """
         inventory, defaults = self.inventory(name), InputSettings().to_dict()
+        idle = idle_inputs(self.inputs, self._traits([name])).reasons
+        values = self.inputs.to_dict() | {key: (recorded or {}).get(key, defaults[key]) for key in idle}
         chosen = {
-            key: value
-            for key, value in self.inputs.to_dict().items()
-            if key not in _LOCATIONS and value != defaults[key]
+            key: value for key, value in values.items() if key not in _LOCATIONS and value != defaults[key]
         }
         runs, region = (*inventory.runs, *inventory.shared.values()), inventory.region
         paths = [*self.images(name), *(path for run in runs for path in run.tables)]

@@ -21,6 +21,7 @@ from ocl_cli.commands.terminal import print_summary, printable
 from ocl_cli.progress import Progress, silent
 from ocl_cli.settings.commands import TerminalSettings
 from ocl_cli.settings.running import RunSettings
+from ocl_cli.warnings import OclWarning
 
 logger = logging.getLogger(__name__)
 
@@ -153,6 +154,7 @@ def _handlers(*handlers: logging.Handler) -> Iterator[None]:
     ours.handlers = list(handlers)
     try:
         with warnings.catch_warnings():
+            warnings.simplefilter("always", OclWarning)  # PYTHONWARNINGS must not silence the command's own.
             warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
             yield
     finally:

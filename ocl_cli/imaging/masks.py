@@ -13,9 +13,9 @@ from ocl_cli.findings import Remarks, listed
 from ocl_cli.imaging.formats import load_image, reading
 from ocl_cli.imaging.geometry import volume_grid
 from ocl_cli.imaging.grids import CORTEX, GrayordinateGrid, Grid, SurfaceGrid, VolumeGrid
+from ocl_cli.imaging.hemispheres import side_of
 from ocl_cli.imaging.labels import is_background
 from ocl_cli.imaging.sampling import box_around, nearest
-from ocl_cli.imaging.sides import side_of
 from ocl_cli.participant import Array
 
 _STRUCTURES = {

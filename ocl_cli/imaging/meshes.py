@@ -12,7 +12,7 @@ from ocl_cli.errors import DataError, UsageError
 from ocl_cli.imaging.files import read_start
 from ocl_cli.imaging.formats import load_image, reading
 from ocl_cli.imaging.grids import Grid, SurfaceGrid, VolumeGrid
-from ocl_cli.imaging.sides import first_existing, side_of, sided_paths
+from ocl_cli.imaging.hemispheres import first_existing, side_of, sided_paths
 from ocl_cli.participant import Array
 
 _STRUCTURES = {"L": "CIFTI_STRUCTURE_CORTEX_LEFT", "R": "CIFTI_STRUCTURE_CORTEX_RIGHT"}

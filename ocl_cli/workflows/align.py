@@ -101,7 +101,10 @@ def align_group(
         was, now = {"participant_label": names}, {"participant_label": training}
         check_settings(folder, was, now, running.overwrite)
     if running.dry_run:
-        return plan(job.study, job.study.names, job.method, job.cohort) | {"fits": 1}
+        return plan(job.study, job.study.names, job.method, job.cohort) | {
+            "fits": 1,
+            "warnings": job.warnings,
+        }
     models.read_training(job, training)
     job.out.start()
     with locked(folder):
@@ -113,7 +116,7 @@ def align_group(
         job.out.record("model", without_calibration(job.settings))
     if earlier is not None and earlier.digest != model.digest:
         logger.warning("The model has changed. Earlier embeddings do not match new ones: redo them.")
-    return models.describe_model(model, folder)
+    return models.describe_model(model, folder) | {"warnings": job.warnings}
 
 
 def align(
@@ -186,7 +189,10 @@ def align(
             check_decoding(model, job.study, name)
     if running.dry_run:
         cohort = None if model else job.cohort
-        return plan(job.study, names, job.method, cohort, model) | {"fits": int(model is None)}
+        return plan(job.study, names, job.method, cohort, model) | {
+            "fits": int(model is None),
+            "warnings": job.warnings,
+        }
 
     recordings = job.recordings
     if model is None:
@@ -222,7 +228,7 @@ def align(
         logger.warning(_ALIGNED_ON)
     models.warn_if_outdated(job, model, seen if options.model else None)
     described = models.describe_model(model, options.model or job.out.model)
-    return {"participants": rows, **described, "output": str(out_dir)}
+    return {"participants": rows, **described, "output": str(out_dir), "warnings": job.warnings}
 
 
 def _checked_training(job: Analysis, targets: Sequence[str]) -> tuple[str, ...]:

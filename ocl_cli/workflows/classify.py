@@ -111,7 +111,7 @@ def classify(
         f"mean_{measure}": float(np.mean([row[measure] for row in scored])) if scored else None
         for measure in ("accuracy", "balanced_accuracy", "rank_accuracy")
     }
-    return {"scores": rows, **means, "output": str(out_dir)}
+    return {"scores": rows, **means, "output": str(out_dir), "warnings": job.warnings}
 
 
 def _check_classes(job: Analysis, model: Model, folder: Path) -> None:

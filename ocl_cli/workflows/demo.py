@@ -53,7 +53,8 @@ def demo(
         If the folder holds other data, or results of other settings and `overwrite` is off.
     """
     data = out_dir / "sourcedata"
-    if method.iterations is None:  # The demo fits some twenty models, and should take a minute.
+    # The demo fits some twenty models, and should take a minute.
+    if method.iterations is None and method.encoder == "ocl":
         method = replace(method, iterations=_ITERATIONS)
     study = replace(STUDY, random_seed=method.random_seed)
     Derivatives(out_dir, running.name).check("demo", {})

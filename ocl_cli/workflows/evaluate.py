@@ -33,13 +33,14 @@ from ocl_cli.progress import Progress, silent
 from ocl_cli.report.verdict import joined, verdict
 from ocl_cli.report.where_text import Located
 from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
+from ocl_cli.settings.idle import idle_evaluation, idle_inputs
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
 from ocl_cli.workflows.support.checks import check_freezing, labelled_names, outline_of
 from ocl_cli.workflows.support.evaluate_inputs import check_onsets, read_cohort
 from ocl_cli.workflows.support.evaluate_outputs import check_outputs, remove_outputs, write_outputs
-from ocl_cli.workflows.support.identity import check_start, twin_warnings
+from ocl_cli.workflows.support.identity import check_start, refuse_twins
 from ocl_cli.workflows.support.outputs import open_outputs
 from ocl_cli.workflows.support.plan import plan
 from ocl_cli.workflows.support.provenance import recorded_settings
@@ -108,21 +109,25 @@ def evaluate(
     study = open_study(bids_dir, inputs, participants, running.work_dir or scratch)
     study.check()
     check_freezing(study, method)
+    given = inputs.given() | method.given() | evaluation.given()
     if inputs.test_flags:
         evaluation = _without_search(evaluation, inputs.test_flags)
     out, names = open_outputs(study, out_dir, running), _cohort_names(study)
-    settings = TrialSettings(**vars(method), srm_features=evaluation.srm_features)
-    recorded = recorded_settings(study, inputs, method) | {
-        name: value for name, value in evaluation.to_dict().items() if name in _SHAPE_THE_SCORES
+    has_labels = bool(names and study.describe(names[0]).classes)
+    where = plan_where(study, names, method, evaluation) if names else Where()
+    data = replace(study.traits(), has_labels=has_labels)
+    idle = idle_inputs(inputs, data) | idle_evaluation(inputs, method, evaluation, data)
+    unused, method = idle.warn(given), idle.reset(method)
+    settings = idle.reset(TrialSettings(**vars(method), srm_features=evaluation.srm_features))
+    recorded = recorded_settings(study, inputs, method, idle) | {
+        name: value for name, value in idle.drop(evaluation.to_dict()).items() if name in _SHAPE_THE_SCORES
     }
     out.check("evaluate", recorded, running.overwrite)
     check_start(method, study, names)
     folds = outer_folds({name: study.describe(name).site for name in names}, evaluation, method.random_seed)
-    has_labels = bool(study.describe(names[0]).classes)
     has_design = (
         "design" in evaluation.controls and has_labels and study.describe(names[0]).kind != "estimates"
     )
-    where = plan_where(study, names, method, evaluation)
     check_outputs(out, study, names, evaluation, where)
     if evaluation.searchlight:
         fits = len(folds) * (1 + len(evaluation.controls))
@@ -133,6 +138,8 @@ def evaluate(
     for sentence in (notes := describe_design(design)):
         logger.info("Design: %s", sentence)
     if running.dry_run:
+        for warning in where.warnings:
+            logger.warning(warning)
         workers = executor.processes if isinstance(executor, LocalExecutor) else 1
         return (
             plan(study, names, method, workers=workers)
@@ -140,6 +147,7 @@ def evaluate(
                 "folds": len(folds),
                 "fits": fits,
                 "design": notes,
+                "warnings": unused + where.warnings,
             }
             | where.outline
         )
@@ -148,13 +156,14 @@ def evaluate(
         out = open_outputs(study, out_dir, running)  # Another job may have written while this one waited.
         out.check("evaluate", recorded, running.overwrite)
         recordings, cohort = read_cohort(study, names, progress, volumes=scratch if has_design else None)
+        refuse_twins(recordings)
         experiment = Experiment(cohort, folds, settings, evaluation)
-        warnings, seed = twin_warnings(study, names) + experiment.check(), method.random_seed
+        warnings, seed = experiment.check(), method.random_seed
         noise = read_cohort(study, names, progress, seed)[1] if "noise" in evaluation.controls else {}
         kept = _start(out, recorded, running.overwrite)
         kind = CombiningRunner if inputs.regions else Runner
         with closing(kind(cohort, noise, seed, executor, device, kept, scratch, progress)) as runner:
-            results = _run(experiment, where, study, recordings, runner, design, warnings)
+            results = _run(experiment, where, study, recordings, runner, design, warnings + unused)
         for warning in results.warnings:
             logger.warning(warning)
         progress("Writing the report", 0, 1)

@@ -8,8 +8,10 @@ from ocl_cli.bids.importing.folder import ImportFolder
 from ocl_cli.bids.importing.sources import list_samples
 from ocl_cli.bids.importing.writing import Import
 from ocl_cli.findings import Remarks
+from ocl_cli.imaging import matrices
 from ocl_cli.progress import Progress, silent
 from ocl_cli.settings.commands import ImportSettings
+from ocl_cli.settings.idle import idle_import
 from ocl_cli.settings.running import RunSettings
 
 logger = logging.getLogger(__name__)
@@ -60,12 +62,15 @@ def import_estimates(
     folder = ImportFolder(out_dir, remarks)
     samples = list_samples(source, settings, remarks)
     folder.check_inputs(sorted({source, *(path for one in samples for path in one.source.files)}))
+    arrays = {one.source for one in samples if one.source.path.name.lower().endswith(matrices.EXTENSIONS)}
+    idle = idle_import(settings, [one.entities for one in samples], [one.is_of_glmsingle for one in arrays])
+    warnings = idle.warn(settings.given())
     planned = Import(samples, remarks)
     images = planned.describe()
     if not any("space" in row for row in images):
         logger.info("No space is named, so voxels are not taken to correspond between people; see --space.")
     if running.dry_run:
-        return {"images": images, "dry_run": True}
-    about = {"Source": source.absolute(), "Settings": settings.to_dict()}
+        return {"images": images, "dry_run": True, "warnings": warnings}
+    about = {"Source": source.absolute(), "Settings": idle.drop(settings.to_dict())}
     folder.fill(lambda new: planned.write(new, out_dir.resolve().name, progress), about, running.overwrite)
-    return {"images": images, "data_set": str(out_dir)}
+    return {"images": images, "data_set": str(out_dir), "warnings": warnings}

@@ -26,6 +26,7 @@ from ocl_cli.pretraining.processes import joined, process_count
 from ocl_cli.pretraining.separation import separation
 from ocl_cli.progress import Progress, silent
 from ocl_cli.settings.base import flag
+from ocl_cli.settings.idle import Idle, idle_pretraining
 from ocl_cli.settings.network import NetworkSettings
 from ocl_cli.settings.pretraining import PretrainingSettings
 from ocl_cli.settings.running import RunSettings
@@ -47,19 +48,21 @@ def pretrain(
     """Train, or continue the run whose checkpoint lies in `out_dir`."""
     plan, device = Plan(network, pretraining, process_count()), resolve_device(running.device)
     _check_folder(out_dir)
+    idle = idle_pretraining(network, pretraining, device)
+    warned = {"warnings": idle.warn(network.given() | pretraining.given())}
     if running.dry_run:
-        return _preview(plan, _resumable(out_dir, plan, running.overwrite), device)
+        return _preview(plan, _resumable(out_dir, plan, idle, running.overwrite), device) | warned
     with joined(device) as processes:
         run, path = Pretraining(plan, processes), out_dir / CHECKPOINT_FILE
         with locked(path) if processes.rank == 0 else nullcontext():
             processes.wait()
-            checkpoint = _resumable(out_dir, plan, running.overwrite)
+            checkpoint = _resumable(out_dir, plan, idle, running.overwrite)
             progress("Pretraining", 0, plan.iterations)
             if checkpoint is not None:
                 logger.info("Resuming after iteration %d.", checkpoint.iteration)
                 run.resume(checkpoint)
             run.run(path, progress)
-            return _write_results(run, out_dir) if processes.rank == 0 else {}
+            return _write_results(run, idle, out_dir) | warned if processes.rank == 0 else {}
 
 
 def _ledger(out_dir: Path) -> Ledger:
@@ -81,7 +84,7 @@ def _check_folder(out_dir: Path) -> None:
     refuse(foreign)
 
 
-def _resumable(out_dir: Path, plan: Plan, overwrite: bool) -> Checkpoint | None:
+def _resumable(out_dir: Path, plan: Plan, idle: Idle, overwrite: bool) -> Checkpoint | None:
     """The checkpoint of this very plan. Anything else in its place is an error, unless it may be replaced."""
     path = out_dir / CHECKPOINT_FILE
     if not path.exists():
@@ -97,7 +100,9 @@ def _resumable(out_dir: Path, plan: Plan, overwrite: bool) -> Checkpoint | None:
             return None
         raise
     wanted = plan.to_dict()
-    changes = [f"{name} was {was}" for name, was in checkpoint.plan.items() if wanted.get(name) != was]
+    changes = [
+        f"{name} was {was}" for name, was in idle.drop(checkpoint.plan).items() if wanted.get(name) != was
+    ]
     if changes and not overwrite:
         raise OutputError(
             f"{path} was made with other settings: {'; '.join(changes)}.\n"
@@ -117,7 +122,7 @@ def _preview(plan: Plan, checkpoint: Checkpoint | None, device: str) -> dict[str
     }
 
 
-def _write_results(run: Pretraining, out_dir: Path) -> dict[str, Any]:
+def _write_results(run: Pretraining, idle: Idle, out_dir: Path) -> dict[str, Any]:
     with enough_memory("measuring the result"):
         stages = {"input": None, "before": run.start, "after": run.best}
         rows = [
@@ -133,27 +138,27 @@ def _write_results(run: Pretraining, out_dir: Path) -> dict[str, Any]:
         for name, table in (("loss.tsv", history), ("separation.tsv", pd.DataFrame(rows))):
             write_text(staged / name, table.to_csv(sep="\t", index=False, na_rep="n/a", float_format="%.5f"))
         _loss_curve(history).savefig(staged / "loss.png")
-        save_encoder(run.best, staged, _provenance(run) | outcome)
+        save_encoder(run.best, staged, _provenance(run, idle) | outcome)
         _ledger(out_dir).move_in(staged)
     return {"encoder": str(out_dir), "loss_curve": str(out_dir / "loss.png"), **outcome, "separation": rows}
 
 
-def _provenance(run: Pretraining) -> dict[str, Any]:
+def _provenance(run: Pretraining, idle: Idle) -> dict[str, Any]:
     device = run.best.device
     return {
-        "command": _command(run.plan),
-        "settings": run.plan.to_dict(),
+        "command": _command(run.plan, idle),
+        "settings": idle.drop(run.plan.to_dict()),
         "ocl": __version__,
         "torch": str(torch.__version__),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
     }
 
 
-def _command(plan: Plan) -> str:
+def _command(plan: Plan, idle: Idle) -> str:
     """The command that repeats this plan: its seed, and each setting that is not at its default."""
     words = ["ocl pretrain OUT_DIR"]
     defaults = NetworkSettings().to_dict() | PretrainingSettings().to_dict() | {"random_seed": None}
-    for name, value in (plan.network.to_dict() | plan.data.to_dict()).items():
+    for name, value in idle.drop(plan.network.to_dict() | plan.data.to_dict()).items():
         if value == defaults[name]:
             continue
         if isinstance(value, bool):

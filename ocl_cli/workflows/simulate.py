@@ -10,6 +10,7 @@ from ocl_cli.bids.derivatives.ownership import Ledger, files_in, refuse
 from ocl_cli.errors import OutputError
 from ocl_cli.locks import locked
 from ocl_cli.progress import Progress, silent
+from ocl_cli.settings.idle import idle_simulation
 from ocl_cli.settings.running import RunSettings
 from ocl_cli.settings.simulation import SimulationSettings
 from ocl_cli.synthetic.study import simulate_study
@@ -53,27 +54,30 @@ def simulate(
             f"{out_dir} holds something that is not a simulated study. Give a new or empty folder."
         )
     recorded = read_entry(out_dir / _RECORD, "Settings")
-    if (changed := differences(recorded, settings.to_dict())) and not running.overwrite:
+    idle = idle_simulation(settings)
+    used, warnings = idle.drop(settings.to_dict()), idle.warn(settings.given())
+    if (changed := differences(recorded, used)) and not running.overwrite:
         raise OutputError(
             f"{out_dir} was simulated with other settings: {'; '.join(changed)}.\n"
             "Give --overwrite to replace it, or another folder."
         )
     summary = {"participants": settings.participants, "runs": settings.runs, "classes": settings.classes}
     if running.dry_run:
-        return {"dry_run": True, "settings": settings.to_dict()}
+        return {"dry_run": True, "settings": used, "warnings": warnings}
     files = read_entry(out_dir / _RECORD, "Files", [str])
     if earlier and not (recorded and (files or earlier.get("Files") == [])):
         raise OutputError(f"{out_dir / _RECORD} is damaged. Delete the study, or give another folder.")
     if running.overwrite or earlier.get("Complete") is not True:
         _write(out_dir, settings, files, progress)
-    return {**summary, "data_set": str(out_dir)}
+    return {**summary, "data_set": str(out_dir), "warnings": warnings}
 
 
 def _write(out_dir: Path, settings: SimulationSettings, earlier_files: list[str], progress: Progress) -> None:
     """Simulate apart, then move the files in: `out_dir` may be a mount point, or hold results by now."""
     path = out_dir / _RECORD
     ledger = Ledger(out_dir, path.with_suffix(".sha256"), {out_dir / name for name in earlier_files} - {path})
-    record = {"FormatVersion": 1, "Version": __version__, "Settings": settings.to_dict(), "Complete": False}
+    used = idle_simulation(settings).drop(settings.to_dict())
+    record = {"FormatVersion": 1, "Version": __version__, "Settings": used, "Complete": False}
     if not path.exists():
         write_json(path, record | {"Files": []})
     with locked(path.with_name("staged")), scratch_folder(path.with_name("staged")) as staged:

@@ -101,7 +101,7 @@ def suggest(
             tables.append(str(result.out.write_table(_free_path(result), table, sidecar)))
             questions += table.drop(columns="trial_type").to_dict("records")
     logger.info("Fill in trial_type, then run `ocl classify` with --calibration-labels %s", out_dir)
-    return {"suggestions": questions, "tables": tables}
+    return {"suggestions": questions, "tables": tables, "warnings": job.warnings}
 
 
 def _questions(result: Result, count: int) -> pd.DataFrame:

@@ -13,7 +13,6 @@ import numpy as np
 from ocl_cli.bids import Recording, Study, open_study
 from ocl_cli.bids.derivatives import Derivatives, sidecar_of
 from ocl_cli.bids.derivatives.images import series_files
-from ocl_cli.bids.loading.matching import sample_moments
 from ocl_cli.errors import DataError, NoMatchError, UsageError
 from ocl_cli.findings import listed
 from ocl_cli.imaging.grids import VolumeGrid
@@ -22,12 +21,13 @@ from ocl_cli.method.transfer import FEWEST_MOMENTS, Responses, Transfer
 from ocl_cli.participant import NO_MOMENT, Array, is_class
 from ocl_cli.progress import Progress, silent, tracked
 from ocl_cli.settings.commands import TransferSettings
+from ocl_cli.settings.idle import idle_inputs, idle_transfer
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
 from ocl_cli.workflows.support.analysis import belongs_on_disk
 from ocl_cli.workflows.support.carried import Carried
-from ocl_cli.workflows.support.identity import twin_warnings
+from ocl_cli.workflows.support.identity import refuse_twins
 from ocl_cli.workflows.support.outputs import open_outputs, run_entities
 from ocl_cli.workflows.support.provenance import recorded_settings
 
@@ -91,23 +91,26 @@ def transfer(
     common_space = len(spaces) == 1 and None not in spaces
     template = "the group's mean brain" if common_space else "the shared components"
     template = f"the brain of sub-{reference}" if reference else template
-    settings = recorded_settings(study, inputs, MethodSettings())
-    settings = (
-        {name: settings[name] for name in InputSettings.types()} | vars(options) | {"reference": reference}
-    )
+    data = replace(study.traits(), common_space=common_space)
+    idle = idle_inputs(inputs, data) | idle_transfer(options, data)
+    described = {"template": template, "warnings": idle.warn(inputs.given() | options.given())}
+    settings = recorded_settings(study, inputs, MethodSettings(), idle)
+    settings = {name: value for name, value in settings.items() if name in InputSettings.types()}
+    settings |= idle.drop(vars(options)) | {"reference": reference}
     out = open_outputs(study, out_dir, running)
     out.check("transfer", settings, running.overwrite)
     for name in names:
         out.check_free(_files(out, study, name, reference or (name if common_space else None)))
     if running.dry_run:
-        return {"dry_run": True, "plan": [_row(study, name) for name in names], "template": template}
+        return {"dry_run": True, "plan": [_row(study, name) for name in names], **described}
 
     with tempfile.TemporaryDirectory(prefix="ocl-") as scratch:
         if study.work_dir is None and belongs_on_disk(study):
             study.work_dir = Path(scratch)
         recordings = {name: study.load(name) for name in tracked(group, "Reading participants", progress)}
-        moments = {name: sample_moments(study.runs(name)) for name in group}
-        notes = twin_warnings(study, group) + _check_responses(recordings, moments)
+        moments = {name: study.moments(name) for name in group}
+        refuse_twins(recordings)
+        notes = _check_responses(recordings, moments)
         for note in notes:
             logger.warning(note)
         counts, results = _source_counts(recordings, moments), {}
@@ -122,7 +125,7 @@ def transfer(
         job = _Job(recordings, moments, common_space, reference, options.components)
         written = job.run(results, out, template, sidecar, progress)
     rows = [_row(study, name) | {"files": len(written[name])} for name in names]
-    return {"participants": rows, "template": template, "output": str(out_dir)}
+    return {"participants": rows, **described, "output": str(out_dir)}
 
 
 @dataclass(frozen=True)

@@ -334,10 +334,3 @@ def test_a_participant_without_labels_is_left_out(estimates_study, tmp_path):
     change_labels(study, "03", lambda labels: ["n/a"] * len(labels))
     succeed(*command(study, tmp_path / "out"))
     assert list(scores(tmp_path / "out").index) == ["sub-01", "sub-02", "sub-04"]
-
-
-def test_a_participant_who_is_there_twice_is_pointed_out(estimates_study, tmp_path):
-    study = copy_study(estimates_study, tmp_path / "study", only=("01", "02", "03"))
-    for path in study.rglob("sub-01_*"):
-        shutil.copy(path, str(path).replace("sub-01", "sub-03"))
-    assert "sub-03 has the same images as sub-01" in succeed(*command(study, tmp_path / "out"))["warnings"][0]

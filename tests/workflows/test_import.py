@@ -335,7 +335,8 @@ def test_glmsingle_s_tuned_types_come_with_a_warning(tmp_path, caplog):
 def test_flags_without_effect_are_named(tmp_path):
     flags = ("--transpose", "--glmsingle-type", "D")
     finished = run("import", write_table(tmp_path, "a.nii.gz"), tmp_path / "out", *flags)
-    assert finished.code == 0 and "not used: --transpose, --glmsingle-type" in finished.err
+    assert finished.code == 0 and "--transpose has no effect on images" in finished.err
+    assert "--glmsingle-type has no effect" in finished.err
 
 
 @pytest.mark.parametrize("labels", [["+/+", "+/-", "-/-"], ["=a", "@b", "'=a"], ['"a" b', "NA", "a,b;c"]])

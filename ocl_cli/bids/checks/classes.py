@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from ocl_cli.bids.loading.recording import Summary
 from ocl_cli.bids.metadata.numerals import readings
@@ -15,21 +15,24 @@ from ocl_cli.limits import MAX_CLASSES, check_classes
 _FEW_NUMBERS = 12
 
 
-def check_numbers(summaries: Sequence[Summary], column: str, remarks: Remarks) -> None:
-    """Tell a continuous variable from numbered classes, which everybody has and in similar numbers."""
-    owners = Counter(name for one in summaries for name in one.classes)
+def check_numbers(counts: Sequence[Mapping[str, int]], source: str, warn: Callable[[str], None]) -> None:
+    """Tell a continuous variable from numbered classes, which everybody has and in similar numbers.
+
+    `counts` has each participant's samples by class, and `source` says where the labels come from.
+    """
+    owners = Counter(name for own in counts for name in own)
     numbers = [name for name in owners if readings(name)]
     if len(numbers) > max(_FEW_NUMBERS, 0.9 * len(owners)):
         message = (
-            f"--label-column {column} holds {len(numbers):,} distinct numbers ({listed(numbers, 4)}), as a "
-            "continuous variable does, but ocl decodes classes. Bin it into a new column, or name another."
+            f"{source} holds {len(numbers):,} distinct numbers ({listed(numbers, 4)}), as a "
+            "continuous variable does, but ocl decodes classes. Bin it into classes, or give other labels."
         )
-        labelled = sum(bool(one.classes) for one in summaries)
+        labelled = sum(map(bool, counts))
         if len(owners) > MAX_CLASSES or 2 * owners.total() < labelled * len(owners):
             raise DataError(f"{message} The limit is {MAX_CLASSES} classes, which participants must share.")
-        samples = sum((Counter(one.classes) for one in summaries), Counter[str]()).values()
+        samples = sum(map(Counter, counts), Counter[str]()).values()
         if max(samples) > 4 * min(samples) or not all(re.fullmatch(r"-?\d+", name) for name in numbers):
-            remarks.warn(message)
+            warn(message)
     check_classes(len(owners))
 
 

@@ -78,7 +78,7 @@ def _check_conditions(
     outlines: Sequence[ShortInventory], inputs: InputSettings, is_everybody: bool, remarks: Remarks
 ) -> None:
     summaries = [one.summary for one in outlines]
-    check_numbers(summaries, inputs.label_column, remarks)
+    check_numbers([one.classes for one in summaries], f"--label-column {inputs.label_column}", remarks.warn)
     have = {name for one in outlines for name in one.conditions}
     unknown = (
         {plain_name(name) for name in inputs.conditions} - have - ({REST} if inputs.rest_as_class else set())

@@ -106,7 +106,7 @@ def _required_by_bids(out: Derivatives, file: RunFile, owner: Recording) -> dict
 
 def _keep_codes(image: Any, source: Any) -> None:
     """The codes tell viewers which space the millimetres are in, such as the scanner's or MNI."""
-    if not isinstance(source, nib.Nifti1Pair):
+    if not isinstance(source, nib.Nifti1Pair) or not image.header["sform_code"]:  # No place is known.
         return
     sform, qform = (int(source.header[f"{form}_code"]) for form in ("sform", "qform"))
     affine = own = image.affine.copy()

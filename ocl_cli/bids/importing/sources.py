@@ -22,10 +22,8 @@ from ocl_cli.bids.query.foreign import (
 )
 from ocl_cli.bids.query.names import run_label, unpadded
 from ocl_cli.errors import DataError, UsageError
-from ocl_cli.findings import Problems, Remarks, listed
-from ocl_cli.imaging import matrices
+from ocl_cli.findings import Problems, Remarks
 from ocl_cli.participant import UNKNOWN
-from ocl_cli.settings.base import flag
 from ocl_cli.settings.commands import ImportSettings
 
 _ENTITIES = {"ses": "session", "task": "task", "space": "space"}
@@ -37,7 +35,6 @@ def list_samples(source: Path, settings: ImportSettings, remarks: Remarks) -> li
     source = source.parent if source.name == SPM_MODEL else source
     found = (_in_folder if source.is_dir() else _in_table)(source, settings, remarks)
     check_untuned((one.source.path.name for one in found), remarks)
-    _check_flags({one.source for one in found}, settings, remarks)
     names = bids_labels((one.participant for one in found), "sub", source)
     labels = {
         key: bids_labels((one.entities.get(key, "") for one in found), key, source) for key in _ENTITIES
@@ -52,19 +49,6 @@ def list_samples(source: Path, settings: ImportSettings, remarks: Remarks) -> li
             Sample(names[one.participant], replace(one.source, reference=reference), entities, one.cells)
         )
     return samples
-
-
-def _check_flags(sources: set[Source], settings: ImportSettings, remarks: Remarks) -> None:
-    """Name the flags that apply to none of the sources."""
-    arrays = [one for one in sources if one.path.name.lower().endswith(matrices.EXTENSIONS)]
-    are_trials = [one.is_of_glmsingle for one in arrays]
-    applies = {
-        "reference": bool(arrays),
-        **dict.fromkeys(("variable", "transpose"), not all(are_trials)),
-        **dict.fromkeys(("condition_names", "glmsingle_type"), any(are_trials)),
-    }
-    if idle := [flag(name) for name in applies if getattr(settings, name) and not applies[name]]:
-        remarks.warn(f"These flags have no effect on such files, and are not used: {listed(idle)}.")
 
 
 def bids_labels(names: Iterable[str], key: str, origin: object) -> dict[str, str]:

@@ -15,10 +15,10 @@ from ocl_cli.errors import DataError, UsageError
 from ocl_cli.findings import Problems, Remarks
 from ocl_cli.imaging.atlases import Part, split_atlas
 from ocl_cli.imaging.grids import Grid, VolumeGrid
+from ocl_cli.imaging.hemispheres import first_existing, sided_paths
 from ocl_cli.imaging.images import ImageSeries
 from ocl_cli.imaging.masks import VOLUME, Mask, read_mask
 from ocl_cli.imaging.sampling import Sampler, lattice
-from ocl_cli.imaging.sides import first_existing, sided_paths
 from ocl_cli.limits import MAX_VOXELS
 from ocl_cli.participant import Array
 from ocl_cli.settings.inputs import InputSettings

@@ -227,9 +227,13 @@ class _Selector:
 
     def _of_one_space(self, scans: list[Scan]) -> list[Scan]:
         """Volumes come before surfaces, unless the mask is a surface file."""
-        mask = self.inputs.mask.name if self.inputs.mask else ""
+        mask = self.inputs.mask_image.name if self.inputs.mask_image else ""
         wanted = (
-            "GIFTI" if mask.endswith(".gii") else "CIFTI" if re.search(r"\.d[a-z]+\.nii$", mask) else "NIfTI"
+            "GIFTI"
+            if mask.endswith((".gii", ".annot"))
+            else "CIFTI"
+            if re.search(r"\.d[a-z]+\.nii$", mask)
+            else "NIfTI"
         )
         chosen = prefer(scans, lambda scan: (scan.format == "NIfTI") == (wanted == "NIfTI"))
         chosen = prefer(chosen, lambda scan: scan.format == wanted)

@@ -14,6 +14,7 @@ from ocl_cli.bids.derivatives import Derivatives
 from ocl_cli.method import resolve_device
 from ocl_cli.progress import Progress, tracked
 from ocl_cli.settings.commands import ModelSettings
+from ocl_cli.settings.idle import idle_inputs, idle_method, idle_options
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
@@ -44,11 +45,18 @@ class Analysis:
 
     def __post_init__(self) -> None:
         self.device = resolve_device(self.running.device)
+        named, given = self.options.model, self.inputs.given() | self.method.given()
         if self.options.model_settings:
-            named, given = self.options.model, self.inputs.given() | self.method.given()
             folder = model_folder(named) if named else Derivatives(self.out_dir, self.running.name).model
             values = inherited_settings(folder, bool(named), self.bids_dir, self.step, given) | given
             self.inputs, self.method = InputSettings.from_dict(values), MethodSettings.from_dict(values)
+        self.given, data = given | self.options.given(), self.study.traits()
+        self.idle = idle_inputs(self.inputs, data) | idle_options(
+            self.step, self.inputs, self.method, self.options
+        )
+        if not named:  # What acts on a fitted model follows from its own settings.
+            self.idle |= idle_method(self.method, data)
+        self.warnings, self.method = self.idle.warn(self.given), self.idle.reset(self.method)
         if start := start_folder(self.method):  # So that jobs in other directories find it.
             self.method = replace(self.method, init=str(start))
 
@@ -75,7 +83,7 @@ class Analysis:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        return recorded_settings(self.study, self.inputs, self.method)
+        return recorded_settings(self.study, self.inputs, self.method, self.idle)
 
     @cached_property
     def recordings(self) -> dict[str, Recording]:

@@ -194,7 +194,7 @@ def _write_maps(
         for entities, image in images_like(recording, values, recording.participant.voxels, classes):
             path = out.participant_file(common_entities(recording) | entities, "statmap", grid.extension)
             out.write_image(path, image, sidecar)
-            has_slices = isinstance(grid, VolumeGrid) and sum(length > 1 for length in grid.shape) > 1
+            has_slices = isinstance(grid, VolumeGrid) and not grid.unplaced
             if has_slices and len(drawn) < _MOST_DRAWN:
                 drawn[name] = image, classes
     return drawn

@@ -63,7 +63,10 @@ class HeldOutModels:
         """The summary of a dry run."""
         job = self.job
         cohort, model = (job.cohort, None) if self.unfitted else (None, self._existing(job.study.names[0]))
-        return plan(job.study, job.study.names, job.method, cohort, model) | {"fits": len(self.unfitted)}
+        return plan(job.study, job.study.names, job.method, cohort, model) | {
+            "fits": len(self.unfitted),
+            "warnings": job.warnings,
+        }
 
     def read(self) -> None:
         """Read the data, and refuse what only their voxels rule out."""

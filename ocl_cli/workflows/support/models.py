@@ -12,6 +12,7 @@ from ocl_cli.bids.derivatives import check_settings, differences
 from ocl_cli.bids.derivatives.ownership import model_files, remove_kept, replacing_model
 from ocl_cli.errors import MissingInputError, OclError, OutputError
 from ocl_cli.method import Model, check_training, fit_by_site, load_model, save_model
+from ocl_cli.settings.idle import Traits, idle_method
 from ocl_cli.workflows.support.analysis import Analysis
 from ocl_cli.workflows.support.checks import labelled_names as labelled_names
 from ocl_cli.workflows.support.crossing import crossing_warnings
@@ -45,7 +46,7 @@ def fit_into(job: Analysis, names: Sequence[str], folder: Path) -> Model:
     provenance = {
         "step": job.step,
         "settings": without_calibration(job.settings),
-        "inputs": without_calibration(absolute_inputs(job.cohort.inputs)),
+        "inputs": job.idle.drop(without_calibration(absolute_inputs(job.cohort.inputs))),
         "folders": [str(root.resolve()) for root in job.cohort.links.values()],
         "participants": [job.identity(name) for name in names],
         "start": seen_by_start(job.method),
@@ -62,7 +63,9 @@ def is_current(job: Analysis, model: Model, names: Sequence[str], allow_added: b
     fitted = {entry["name"]: entry["fingerprint"] for entry in trained_on(model)}
     right_people = bool(fitted) and (set(fitted) <= set(names) if allow_added else set(fitted) == set(names))
     return right_people and all(
-        _holds(was, job.identity(name)["fingerprint"]) for name, was in fitted.items()
+        _holds(was, job.identity(name)["fingerprint"])
+        or _holds(was, job.cohort.fingerprint(name, model.provenance.get("inputs")))
+        for name, was in fitted.items()
     )
 
 
@@ -86,11 +89,17 @@ def saved_model(job: Analysis) -> Model | None:
         logger.warning(warning)
     trained = model.provenance.get("settings", {})
     compared = (*PREPARATION, "mask") if model.space else PREPARATION
-    for change in differences(trained, {name: job.settings[name] for name in compared}):
+    for change in differences(
+        trained, {name: job.settings[name] for name in compared if name in job.settings}
+    ):
         logger.warning("The data are not prepared as those of %s were: %s.", folder, change)
     settings = replace(model.settings, **{name: getattr(job.method, name) for name in _USED_WHEN_DECODING})
-    for change in differences(settings.to_dict(), job.method.to_dict()):
-        logger.warning("%s is already fitted and keeps its own setting: %s.", folder, change)
+    idle = idle_method(settings, Traits(model.kind, has_labels=bool(model.classes)))
+    job.idle |= idle
+    job.warnings += idle.warn(job.given)
+    for change in differences(settings.to_dict(), idle.drop(job.method.to_dict())):
+        job.warnings.append(f"{folder} is already fitted and keeps its own setting: {change}.")
+        logger.warning(job.warnings[-1])
     return replace(model, settings=settings)
 
 
@@ -127,8 +136,8 @@ def open_model(folder: Path, device: str) -> Model:
 
 def warn_if_outdated(job: Analysis, model: Model, names: Collection[str] | None = None) -> None:
     """Say so if the data of these training participants, or of any, have changed since the fit."""
-    inputs = training_inputs(job.study)
-    if model.provenance.get("inputs") != without_calibration(absolute_inputs(inputs)):
+    inputs, recorded = training_inputs(job.study), model.provenance.get("inputs", {})
+    if job.idle.drop(recorded) != job.idle.drop(without_calibration(absolute_inputs(inputs))):
         return  # Fingerprints cover the settings too, so they can be compared only where those are equal.
     entries = [entry for entry in trained_on(model) if names is None or entry["name"] in names]
     for entry in entries[:MOST_COMPARED]:
@@ -136,7 +145,7 @@ def warn_if_outdated(job: Analysis, model: Model, names: Collection[str] | None 
         with suppress(OclError):  # A model serves without its training data.
             is_open = name in job.study.names and not job.calibrates
             study = job.study if is_open else open_study(job.bids_dir, inputs, [name])
-            if not _holds(entry["fingerprint"], study.fingerprint(name)):
+            if not _holds(entry["fingerprint"], study.fingerprint(name, recorded)):
                 logger.warning(
                     "The input has changed since the model was fitted. `ocl align ... group` refits it."
                 )
@@ -162,4 +171,4 @@ def result_settings(job: Analysis, model: Model | None) -> dict[str, Any]:
         return job.settings | {"model": None}
     is_own = model_folder(job.options.model).resolve() == job.out.model.resolve()
     settings = {name: value for name, value in job.settings.items() if name != START}
-    return settings | model.settings.to_dict() | {"model": None if is_own else model.digest}
+    return job.idle.drop(settings | model.settings.to_dict()) | {"model": None if is_own else model.digest}

@@ -23,6 +23,7 @@ from ocl_cli.errors import DataError, UsageError
 from ocl_cli.evaluation.cross_validation.runner import caught_warnings
 from ocl_cli.executors import LocalExecutor
 from ocl_cli.findings import listed
+from ocl_cli.imaging.atlases import by_number_too
 from ocl_cli.method import Model, fit_by_site, load_model, piecewise, save_model
 from ocl_cli.method.encoder import storage
 from ocl_cli.participant import Labelled
@@ -122,7 +123,9 @@ def check_regions(job: Analysis, model: Model, folder: Path) -> None:
             logger.warning("Without --regions, only the model of all voxels in %s is used.", folder)
     elif not stored:
         raise UsageError(f"{folder} was fitted without --regions.\nFit it with them, or give --mask.")
-    elif not any(set(stored) & set(job.study.inventory(name).region.parts) for name in job.study.names):
+    elif not any(
+        set(stored) & set(by_number_too(job.study.inventory(name).region.parts)) for name in job.study.names
+    ):
         raise DataError(
             f"{job.inputs.regions} has none of the regions of {folder}: {listed(stored)}.\n"
             "Give an atlas with the same names or numbers."

@@ -12,7 +12,7 @@ import numpy as np
 from ocl_cli.bids.loading.digests import digest
 from ocl_cli.bids.loading.recording import usable_regions
 from ocl_cli.errors import DataError
-from ocl_cli.imaging.atlases import ALL
+from ocl_cli.imaging.atlases import ALL, by_number_too
 from ocl_cli.method import Model, piecewise
 from ocl_cli.warnings import LeakageWarning
 from ocl_cli.workflows.support.analysis import Analysis
@@ -34,6 +34,7 @@ def results_of(
         yield whole
         return
     models, recording, evidence = RegionModels(model, folder), whole.recording, {}
+    recording = whole.recording = replace(recording, regions=by_number_too(recording.regions))
     wanted = [one for one in models.names if one in recording.regions or not job.inputs.mask_label]
     usable, reasons = usable_regions([recording], wanted)
     for region in usable:

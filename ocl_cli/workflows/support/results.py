@@ -9,7 +9,6 @@ from typing import Any
 import pandas as pd
 
 from ocl_cli.bids import RunFile
-from ocl_cli.bids.derivatives import write_table
 from ocl_cli.method import Model
 from ocl_cli.warnings import LeakageWarning
 from ocl_cli.workflows.support.analysis import Analysis
@@ -81,7 +80,7 @@ class Result:
             if file.repetition_time and self.recording.participant.kind == "volumes":
                 sidecar["SamplingFrequency"] = 1 / file.repetition_time
             path = self.out.participant_file(file.entities, "timeseries")
-            paths.append(write_table(path, embedding.iloc[file.rows], sidecar))
+            paths.append(self.out.write_table(path, embedding.iloc[file.rows], sidecar))
         return paths
 
     def write_predictions(self, *notes: str) -> list[Path]:
@@ -104,7 +103,9 @@ class Result:
             )
             sidecar = self.sidecar("One row per sample, in the order of the input.", [file], *notes)
             sidecar |= {"Classes": list(self.model.classes), **_PREDICTION_COLUMNS}
-            paths.append(write_table(self.out.participant_file(file.entities, "predictions"), table, sidecar))
+            paths.append(
+                self.out.write_table(self.out.participant_file(file.entities, "predictions"), table, sidecar)
+            )
         return paths
 
     def write_transform(self, *notes: str) -> Path:
@@ -121,4 +122,4 @@ class Result:
         )
         sidecar["voxel"] = {"Description": "The flat index from 0, with the first axis fastest."}
         path = self.out.participant_file(common_entities(recording), "transform")
-        return write_table(path, pd.concat([places, table], axis=1), sidecar)
+        return self.out.write_table(path, pd.concat([places, table], axis=1), sidecar)

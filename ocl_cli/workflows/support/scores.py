@@ -79,8 +79,8 @@ class ScoreTable:
     def __init__(self, job: Analysis, settings: Mapping[str, Any], reads_everybody: bool) -> None:
         self.job, self.settings, self.path = job, settings, job.out.group_file("classification")
         # Jobs may spell their settings in other ways, and calibrate otherwise, yet agree on fingerprints.
-        plain = job.inputs.to_dict() | {name: job.settings[name] for name in ORDERLESS} | CALIBRATION
-        self._inputs = InputSettings.from_dict(plain)
+        ordered = {name: job.settings[name] for name in ORDERLESS if name in job.settings}
+        self._inputs = InputSettings.from_dict(job.inputs.to_dict() | ordered | CALIBRATION)
         self._stale = self._find_stale(reads_everybody) if self.path.exists() else []
 
     def update(self, new: Sequence[Mapping[str, Any]]) -> None:
@@ -128,6 +128,11 @@ class ScoreTable:
             if is_intact and not differences(made, self.settings)
             else []
         )
+        if rows and self.job.idle.drop(made) != made:  # ocl 0.2.1 and earlier hashed idle settings too.
+            known = {
+                name: self._fingerprint(name) if self._fingerprint(name, recorded=made) == was else was
+                for name, was in known.items()
+            }
         return [row | {"fingerprint": known.get(row[_ID])} for row in rows if row.get(_ID)]
 
     def _find_stale(self, reads_everybody: bool) -> list[dict[Any, Any]]:
@@ -154,11 +159,13 @@ class ScoreTable:
             )
         return stale
 
-    def _fingerprint(self, participant: str, compute: bool = True) -> str | None:
+    def _fingerprint(
+        self, participant: str, compute: bool = True, recorded: Mapping[str, Any] | None = None
+    ) -> str | None:
         """`_GONE` for somebody who is not in the data set; None if their input says nothing."""
         try:
             study = open_study(self.job.bids_dir, self._inputs, [participant])
-            return study.fingerprint(study.names[0]) if compute else None
+            return study.fingerprint(study.names[0], recorded) if compute else None
         except OclError as error:
             return _GONE if isinstance(error, NoMatchError) else None
 

@@ -62,7 +62,7 @@ def write_where(
     if where.grid and experiment.evaluation.maps and common_space([one.participant for one in people]):
         voxels, values = group_patterns(people, classes)
         write_map("pattern", values, voxels, classes)
-        if isinstance(where.grid, VolumeGrid) and sum(length > 1 for length in where.grid.shape) > 1:
+        if isinstance(where.grid, VolumeGrid) and not where.grid.unplaced:
             patterns = where.grid.image(values, voxels), classes
     methods = where_methods(experiment, results, study.inputs, outputs.files_read(recordings))
     out.write_text(out.log_file("CITATION", ".md"), methods.markdown)
