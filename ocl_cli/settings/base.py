@@ -77,8 +77,8 @@ class Settings:
         _named_before: InitVar[frozenset[str]] = property(lambda self: self._named)
 
         def __init_subclass__(cls):
-            check = cls.__post_init__
-            cls.__post_init__ = lambda self, _named_before=None: check(self)
+            if check := vars(cls).get("__post_init__"):
+                cls.__post_init__ = lambda self, *_: check(self)
 
     def __new__(cls, **values: Any) -> Self:
         self = super().__new__(cls)
@@ -93,7 +93,7 @@ class Settings:
         for name, value in state.items():
             object.__setattr__(self, name, value)
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, *_: object) -> None:
         vars(self).update(self.converted(vars(self)))
 
     @classmethod

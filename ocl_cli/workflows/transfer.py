@@ -16,7 +16,7 @@ from ocl_cli.bids.derivatives.images import series_files
 from ocl_cli.errors import DataError, NoMatchError, UsageError
 from ocl_cli.findings import listed
 from ocl_cli.imaging.grids import VolumeGrid
-from ocl_cli.method.alignment.evidence.stimulus import LEAST_OVERLAP
+from ocl_cli.method.alignment.evidence.stimulus import LEAST_OVERLAP, synchrony_warnings
 from ocl_cli.method.transfer import FEWEST_MOMENTS, Responses, Transfer
 from ocl_cli.participant import NO_MOMENT, Array, is_class
 from ocl_cli.progress import Progress, silent, tracked
@@ -111,6 +111,7 @@ def transfer(
         moments = {name: study.moments(name) for name in group}
         refuse_twins(recordings)
         notes = _check_responses(recordings, moments)
+        notes += synchrony_warnings([one.participant for one in recordings.values()])
         for note in notes:
             logger.warning(note)
         counts, results = _source_counts(recordings, moments), {}

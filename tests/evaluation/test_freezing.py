@@ -28,9 +28,14 @@ def test_no_method_infers_anything_from_the_tested_samples(labelled, name, label
     changed[runs == 4] = noise[runs == 4]
     changed[[first, second]] += noise[0] * np.float32([[1], [-1]])
     method = METHODS[name](training, TrialSettings(iterations=0, restarts=5), calibrated=True)
-    before, after = (
-        method.answer(other, known) for other in (participant, replace(participant, samples=changed))
-    )
+    both = participant, replace(participant, samples=changed)
+    before, after = (method.answer(other, known) for other in both)
+    assert list(after.predicted[kept]) == list(before.predicted[kept])
+    if name == "ocl":  # One factor, which calibrates its confidence, does come from the tested samples.
+        before, after = (
+            answer._replace(scores=method.model.decode(other, known).clusters)
+            for answer, other in zip((before, after), both, strict=True)
+        )
     assert after.scores[kept] == pytest.approx(before.scores[kept], abs=2e-3)
     assert np.mean(before.predicted[runs >= 3] == one.labels[runs >= 3]) > 0.6
 

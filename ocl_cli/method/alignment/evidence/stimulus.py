@@ -12,14 +12,16 @@ from torch import Tensor
 from ocl_cli.errors import DataError
 from ocl_cli.method.alignment.base import Site
 from ocl_cli.method.alignment.evidence.base import Evidence
-from ocl_cli.method.alignment.evidence.synchrony import Synchrony, agreement, out_of_step
+from ocl_cli.method.alignment.evidence.synchrony import NOT_SYNCHRONISED, Synchrony, agreement, out_of_step
 from ocl_cli.method.alignment.readout import Projection
 from ocl_cli.method.constants import Constants
 from ocl_cli.method.context import Setup
 from ocl_cli.method.outline import Outline
 from ocl_cli.method.preprocessing.pca import Whitened, leading_vectors, left_singular, with_fixed_signs
+from ocl_cli.method.states import States
 from ocl_cli.participant import Array, Participant
 from ocl_cli.settings import remedies
+from ocl_cli.settings.method import MethodSettings
 
 logger = logging.getLogger(__name__)
 
@@ -51,14 +53,10 @@ class SharedStimulus(Evidence):
         evidence = cls._spanning(parts, setup.constants)
         for one in participants:
             evidence.check(one)
-        if all(one.shared and one.shared.in_time for one in participants):
-            synchrony, apart = Synchrony.of(
-                [evidence._leading(one, setup) for one in participants], setup.constants
-            )
-            evidence = replace(evidence, synchrony=synchrony)
-            if apart:
-                logger.warning(out_of_step([participants[index].name for index in apart]))
-        return replace(evidence, axes=evidence._first(evidence.courses.shape[1]))
+        synchrony, warnings = _synchrony(participants, evidence.moments, setup)
+        for warning in warnings:
+            logger.warning(warning)
+        return replace(evidence, synchrony=synchrony, axes=evidence._first(evidence.courses.shape[1]))
 
     @property
     def is_plausible(self) -> bool:
@@ -68,7 +66,7 @@ class SharedStimulus(Evidence):
         if not self.synchrony.usual:
             return None
         score = agreement(
-            self._leading(participant, setup), self.courses[:, : setup.constants.timed_components]
+            _leading(participant, self.moments, setup), self.courses[:, : setup.constants.timed_components]
         )
         return out_of_step([participant.name]) if self.synchrony.excludes(score, setup.constants) else None
 
@@ -127,15 +125,6 @@ class SharedStimulus(Evidence):
     def merge_components(self, parts: Sequence[Tensor]) -> Tensor:
         return self._first(min(map(len, parts)))
 
-    def _leading(self, participant: Participant, setup: Setup) -> Tensor:
-        """(S, r) the participant's leading time courses at the group's moments."""
-        assert participant.shared is not None
-        scores = _whitened_stimulus(participant, setup).scores[:, : setup.constants.timed_components]
-        _, rows, places = np.intersect1d(participant.shared.moments, self.moments, return_indices=True)
-        placed = scores.new_zeros(len(self.moments), scores.shape[1])
-        placed[places] = scores[rows]
-        return placed
-
     def _first(self, count: int) -> Tensor:
         return torch.eye(self.courses.shape[1], device=self.courses.device)[:, :count].contiguous()
 
@@ -149,6 +138,34 @@ class SharedStimulus(Evidence):
             target[np.searchsorted(moments, own)] = courses
         rank = min(constants.stimulus_rank, max(len(moments) // constants.moments_per_component, 2))
         return cls(moments=moments, courses=with_fixed_signs(leading_vectors(joined, rank, constants)))
+
+
+def synchrony_warnings(participants: Sequence[Participant]) -> list[str]:
+    """What a model of these participants would say of their being in step, on all of their voxels."""
+    setup = Setup(MethodSettings(), Constants(), States((), False), None, None, "cpu")
+    moments = np.unique(np.concatenate([one.shared.moments for one in participants if one.shared]))
+    synchrony, warnings = _synchrony(participants, moments, setup)
+    return warnings if synchrony.holds else [NOT_SYNCHRONISED]
+
+
+def _synchrony(
+    participants: Sequence[Participant], moments: Array, setup: Setup
+) -> tuple[Synchrony, list[str]]:
+    """With a warning for those who are out of step. Response estimates are matched by label, not by time."""
+    if not all(one.shared and one.shared.in_time for one in participants):
+        return Synchrony(), []
+    synchrony, apart = Synchrony.of([_leading(one, moments, setup) for one in participants], setup.constants)
+    return synchrony, [out_of_step([participants[index].name for index in apart])] if apart else []
+
+
+def _leading(participant: Participant, moments: Array, setup: Setup) -> Tensor:
+    """(S, r) the participant's leading time courses at these moments."""
+    assert participant.shared is not None
+    scores = _whitened_stimulus(participant, setup).scores[:, : setup.constants.timed_components]
+    _, rows, places = np.intersect1d(participant.shared.moments, moments, return_indices=True)
+    placed = scores.new_zeros(len(moments), scores.shape[1])
+    placed[places] = scores[rows]
+    return placed
 
 
 def _whitened_stimulus(participant: Participant, setup: Setup) -> Whitened:
