@@ -34,8 +34,8 @@ from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.simulation import SimulationSettings
 from ocl_cli.synthetic.study import simulate_participants
 
-CALIBRATION_RUNS = {"memory": 2}
-"""One for all other sets."""
+CALIBRATION_RUNS = {"memory": 2, "matching": 1}
+"""For the sets that only labels can name. All others are calibrated by one run, where they are."""
 DRAWS = 5
 Rows = Iterator[dict[str, Any]]
 
@@ -69,22 +69,22 @@ def uneven_table() -> Rows:
 
 
 def parts_table() -> Rows:
-    """The class whose column is largest after each part. Only memory is calibrated."""
+    """The class whose column is largest after each part. Only memory and matching are calibrated."""
     for name in REAL:
         runs, rows = CALIBRATION_RUNS.get(name, 0), []
-        timed = study(name)[0].participant.times is not None
-        plain, tuned = folds(name, iterations=0) if timed else folds(name), folds(name, iterations=8)
-        for (zero, one), (trained, _), (default, _) in zip(plain, tuned, folds(name), strict=True):
+        for (zero, one), (tuned, _) in zip(folds(name, iterations=0), folds(name), strict=True):
             given = first_runs(one, runs)
-            series = zero.align(one.participant, known_labels(one, given)).series
+            plain, series = (
+                model.align(one.participant, known_labels(one, given)).series for model in (zero, tuned)
+            )
             stages = {
-                "evidence alone": series.values,
-                "hand-set steps": zero.encoder.adapt(series).values,
-                "OCL_zero": encode(zero.encoder, series),
-                "fine-tuned": encode(trained.encoder, series),
+                "evidence alone": plain.values,
+                "OCL_zero across runs": zero.adapt(plain).values,
+                "and over time": encode(zero.encoder, plain),
+                "fine-tuned": encode(tuned.encoder, tuned.adapt(series)),
             }
             row = {part: _peaks_rightly(zero, one, given, values.numpy()) for part, values in stages.items()}
-            rows.append(row | {"SVM": held_out(default, one, given).accuracy})
+            rows.append(row | {"SVM": held_out(tuned, one, given).accuracy})
         yield {"set": name, **pd.DataFrame(rows).mean()}
 
 

@@ -33,7 +33,7 @@ Work = Callable[[list[Labelled]], object]
 SCALING_PARTICIPANTS = 3
 
 
-def fit_and_embed(study: list[Labelled], iterations: int | None = 0) -> None:
+def fit_and_embed(study: list[Labelled], iterations: int | None = None) -> None:
     from ocl_cli.method import fit
 
     model = fit(study, MethodSettings(iterations=iterations))
@@ -45,9 +45,7 @@ def leave_one_out(study: list[Labelled]) -> None:
     from ocl_cli.method import fit
 
     for one in study:
-        fit([other for other in study if other is not one], MethodSettings(iterations=0)).decode(
-            one.participant
-        )
+        fit([other for other in study if other is not one], MethodSettings()).decode(one.participant)
 
 
 def linear_leave_one_out(study: list[Labelled]) -> None:
@@ -95,11 +93,11 @@ def compare(ours: np.ndarray, base: np.ndarray, name: str) -> None:
 def reference(folder: Path) -> None:
     study, peer = reference_study(folder), "brainiak.funcalign.srm"
     srm = report("SRM, 50 features, 10 iterations: fit and embed", srm_fit_and_embed, study, peer)
-    compare(report("OCL_zero: fit and embed", fit_and_embed, study), srm, "SRM")
-    compare(report("fine-tuned: fit and embed", partial(fit_and_embed, iterations=None), study), srm, "SRM")
-    compare(report("OCL_zero, smoothed: fit and embed", fit_and_embed, smoothed(study, folder)), srm, "SRM")
+    compare(report("ocl: fit and embed", fit_and_embed, study), srm, "SRM")
+    compare(report("OCL_zero: fit and embed", partial(fit_and_embed, iterations=0), study), srm, "SRM")
+    compare(report("ocl, smoothed: fit and embed", fit_and_embed, smoothed(study, folder)), srm, "SRM")
     srm = report("SRM: leave one out", srm_leave_one_out, study, peer)
-    compare(report("OCL_zero: leave one out", leave_one_out, study), srm, "SRM")
+    compare(report("ocl: leave one out", leave_one_out, study), srm, "SRM")
 
 
 def linear(folder: Path) -> None:

@@ -40,8 +40,8 @@ from ocl_cli.evaluation.statistics import LEVEL
 from ocl_cli.executors import LocalExecutor
 from ocl_cli.imaging.grids import VolumeGrid
 from ocl_cli.imaging.spheres import find_spheres
-from ocl_cli.method.preprocessing.standardise import standardised
-from ocl_cli.method.preprocessing.voxels import columns_of
+from ocl_cli.method.numerics.standardise import standardised
+from ocl_cli.method.voxels import columns_of
 from ocl_cli.participant import Participant
 from ocl_cli.progress import silent
 from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings

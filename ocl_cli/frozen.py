@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.method import Decoding, Model
 from ocl_cli.method.alignment.base import Naming
-from ocl_cli.method.preprocessing.standardise import standardise_like
+from ocl_cli.method.numerics.standardise import standardise_like
 from ocl_cli.method.recognition import guard_decoding
 from ocl_cli.participant import Array, Labels, Participant
 

@@ -19,7 +19,7 @@ from ocl_cli.evaluation.cross_validation.tasks import METHODS, FoldTask
 from ocl_cli.evaluation.results import Results
 from ocl_cli.evaluation.significance import run_tests, tests_table
 from ocl_cli.method import check_training
-from ocl_cli.method.preprocessing.voxels import common_space
+from ocl_cli.method.voxels import common_space
 from ocl_cli.participant import classes_beyond
 from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from ocl_cli.evaluation.cohort import Scorable
 from ocl_cli.method import Model, fit, fit_by_site, refit_classifier
+from ocl_cli.method.alignment.transfer import Responses, Transfer
 from ocl_cli.method.outline import Outline
 from ocl_cli.method.planning import has_linear_map
-from ocl_cli.method.preprocessing.voxels import common_space
-from ocl_cli.method.transfer import Responses, Transfer
+from ocl_cli.method.voxels import common_space
 from ocl_cli.participant import Array, Labelled, Labels, Participant, is_class
 from ocl_cli.settings.evaluation import TrialSettings
 from ocl_cli.settings.method import MethodSettings
@@ -117,9 +117,8 @@ class Ocl(Method):
         if not has_linear_map(given):
             return [{"temperature": 0.1}]
         alphas: list[Changes] = [{"alpha": alpha} for alpha in (0.25, 0.5) if alpha != given.alpha]
-        # The default encoder is fine-tuned on volumes alone.
-        is_tuned = given.published or people[0].kind == "volumes"
-        return [*alphas, {"iterations": 0}] if is_tuned else alphas
+        # The default encoder validates its own fine-tuning.
+        return [*alphas, {"iterations": 0}] if given.published else alphas
 
     @property
     def method_settings(self) -> MethodSettings:

@@ -10,8 +10,8 @@ from ocl_cli.method.fitting import fit, fit_by_site, refit_classifier
 from ocl_cli.method.merging import merge
 from ocl_cli.method.model import Decoding, Model
 from ocl_cli.method.planning import check_training, planned_evidence
-from ocl_cli.method.preprocessing.voxels import rank_voxels
-from ocl_cli.method.storage import load_model, save_model
+from ocl_cli.method.storage.models import load_model, save_model
+from ocl_cli.method.voxels import rank_voxels
 
 __all__ = [
     "Decoding",

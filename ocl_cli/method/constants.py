@@ -47,31 +47,25 @@ class Constants:
     margin_floor: float = 0.05
     """The least variance of a margin between two classes, as a share of its squared mean."""
 
-    # Adaptation
-    adapts: bool = True
-    """Whether the training participants may choose it in place of the search."""
-    adapting_layers: int = 4
-    """More change nothing where the group's evidence leads."""
-    calibrated_layers: int = 12
-    """Known labels take longer to spread."""
-    adapting_gain: float = 1.5
-    """Soft labels are a little surer than the evidence warrants, so that clear samples count most."""
-    adapting_passes: int = 4
-    """Sinkhorn passes in each layer."""
-    room_firmness: float = 1.0
-    """1 holds a class strictly to its room."""
-    attention_floors: tuple[float, ...] = (0.1, 0.5)
-    """The candidates for how far the attention whitens."""
-    adapting_strengths: tuple[float, ...] = (0.15, 0.4, 0.8, 1.5)
-    """The candidates, besides 0, for how much it adds."""
-    final_gains: tuple[float, ...] = (0.6, 1.0, 1.5, 2.2)
-    """The candidates for the gain of the sum."""
-    tuning_passes: int = 8
-    """Sinkhorn passes before a candidate is scored."""
-    least_chance: float = 0.02
-    """Times the chance level, added to the right class's, so that a few gross errors do not decide."""
-    search_margin: float = 0.01
-    """The search is tried only if own patterns with true labels beat adaptation by so much accuracy."""
+    # Attention across runs
+    head_floors: tuple[float, ...] = (0.1, 3.0)
+    """One head whitens nearly fully, and the other keeps the strong components strong."""
+    tuning_steps: int = 4
+    """Adam steps of fine-tuning. Three times as many gain nothing."""
+    tuning_rate: float = 0.06
+    """The first step's size. It falls to zero."""
+    scale_pace: float = 5.0
+    """So many times as fast, the logarithm of each layer's common scale moves."""
+    tuning_floor: float = 0.1
+    """Added to the right state's probability in the cross-entropy, so that a few gross errors do not decide."""
+    target_rate: float = 0.7
+    """The online network's share in each update of the target."""
+    steps_per_target: int = 4
+    """The target's embeddings are computed anew after so many steps."""
+    search_margin: float = 0.1
+    """The search is tried only if own patterns with true labels beat the evidence by so much accuracy."""
+    clear_patterns: float = 0.5
+    """And only if they get this share of the way from chance to no error: weaker ones form no clusters."""
 
     # Shared stimulus
     stimulus_rank: int = 128

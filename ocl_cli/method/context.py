@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ocl_cli.method.constants import Constants
-from ocl_cli.method.preprocessing.pca import PrincipalComponents, principal_components
+from ocl_cli.method.numerics.pca import PrincipalComponents, principal_components
 from ocl_cli.method.states import States
 from ocl_cli.participant import Array, Participant
 from ocl_cli.settings.method import MethodSettings

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from ocl_cli.method.alignment.base import CrossFitted, accuracy
 from ocl_cli.method.constants import Constants
 from ocl_cli.method.context import Setup
 from ocl_cli.method.decoding.decoders import Decoder
@@ -18,16 +19,18 @@ from ocl_cli.method.encoder import (
     average_encoders,
     build_encoder,
     encode,
+    fine_tune,
     train_encoder,
 )
+from ocl_cli.method.encoder.training.starts import better_start, chooses_start
 from ocl_cli.method.model import Model
 from ocl_cli.method.planning import check_training
-from ocl_cli.method.preprocessing.voxels import common_space, common_voxels, rank_voxels
 from ocl_cli.method.presets import parts
 from ocl_cli.method.recognition import fingerprints_of, guard_training
 from ocl_cli.method.states import States
 from ocl_cli.method.surrogate import Surrogate
 from ocl_cli.method.timing import block_seconds, repetition_time
+from ocl_cli.method.voxels import common_space, common_voxels, rank_voxels
 from ocl_cli.participant import Array, Labelled, Participant
 from ocl_cli.progress import Progress, silent
 from ocl_cli.settings.method import MethodSettings
@@ -109,10 +112,9 @@ def _fit(
         voxels = np.sort(rank_voxels(training)[: settings.keep_voxels])
     columns = min(len(one.voxels) for one in participants) if voxels is None else len(voxels)
     samples = min(int(one.usable.sum()) for one in participants)
-    start = build_encoder(settings, device, Smallest(columns, samples, len(states)))
-    if not start.architecture.adapts:
-        constants = replace(constants, adapting_strengths=())  # So that the search has a fair rival.
-    aligner, aligned = kinds.aligner.fit(
+    smallest = Smallest(columns, samples, len(states))
+    start = build_encoder(settings, device, smallest)
+    aligner, offered = kinds.aligner.fit(
         training, Setup(settings, constants, states, space, voxels, device), progress
     )
     seen = tuple(participant.name for participant in participants if states.classes)
@@ -122,22 +124,56 @@ def _fit(
     model = replace(model, fingerprints=fingerprints_of(training))
     if not states.classes:
         return model
-    series = [start.adapt(own) for _, own in aligned]
+    model, aligned = _adapted(model, offered)
     # Somebody who comes twice, without and with calibration, trains the encoder once.
     groups: dict[str | None, dict[Participant, Series]] = {}
-    for (one, _), own in zip(aligned, series, strict=True):
+    for one, own in aligned:
         groups.setdefault(one.site if by_site else None, {}).setdefault(one, own)
+    if chooses_start(settings) and start.pretrained:
+        random = build_encoder(replace(settings, init="random"), device, smallest)
+        start = better_start(
+            [start, random], [own for group in groups.values() for own in group.values()], len(states.classes)
+        )
     trained = _train(start, [list(group.values()) for group in groups.values()], settings, progress)
+    series = [own for _, own in aligned]
     step = 0.0 if participants[0].times is None else repetition_time(participants[0])
     model = replace(
         model,
         encoder=trained.target,
-        history=trained.history,
+        history=trained.history or model.history,
         notes=trained.notes + (ALONE,) * (len(training) == 1),
         surrogate=Surrogate.of(series, len(states), step, block_seconds(training)),
-        cross_fitted=tuple((one.name, own) for (one, _), own in zip(aligned, series, strict=True)),
+        cross_fitted=tuple((one.name, own) for one, own in aligned),
     )
     return fit_decoder(model, series, trained.online)
+
+
+def _adapted(model: Model, offered: CrossFitted) -> tuple[Model, list[tuple[Participant, Series]]]:
+    """Fine-tune the layers across runs and apply them. Where the aligner's search does as well, it stays."""
+    people, handed = zip(*offered.series, strict=True)
+    if layers := model.encoder.adaptation:
+        tunings, history = fine_tune(layers, handed, model.settings, model.constants)
+        model = replace(model, tunings=tunings, history=history)
+    adapted = model.encoder.adapt(handed, model.tunings)
+    kept: list[tuple[Participant, Series]] = []
+    for mode in dict.fromkeys(one.mode for one in handed):
+        chosen = [index for index, one in enumerate(handed) if one.mode == mode]
+        own = [(people[index], adapted[index]) for index in chosen]
+        if mode and (rival := offered.rivals.get(mode)):
+            right = [_accuracy(handed[index], adapted[index].values, len(model.classes)) for index in chosen]
+            if rival.accuracy > np.mean(right) - 1e-6:
+                tunings = {name: tuning for name, tuning in model.tunings.items() if name != mode}
+                model, own = (
+                    replace(model, aligner=model.aligner.searching(mode), tunings=tunings),
+                    rival.series,
+                )
+        kept += own
+    return model, kept
+
+
+def _accuracy(handed: Series, values: torch.Tensor, classes: int) -> float:
+    smoother = handed.own.smoother if handed.own else None
+    return accuracy(smoother(values) if smoother else values, handed.classes, classes)
 
 
 def _train(

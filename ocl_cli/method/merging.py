@@ -10,7 +10,8 @@ import torch
 
 from ocl_cli.errors import DataError
 from ocl_cli.method.alignment.base import Site
-from ocl_cli.method.encoder import average_encoders
+from ocl_cli.method.encoder import MODES, Encoder, Tuning, average_encoders
+from ocl_cli.method.encoder.training.starts import chooses_start
 from ocl_cli.method.fitting import fit_decoder
 from ocl_cli.method.model import Model
 from ocl_cli.method.outline import KINDS
@@ -44,7 +45,7 @@ def merge(models: Sequence[Model], progress: Progress = silent) -> Model:
         Site(one.aligner, one.setup, len(one.seen) / total, one.states.places(states, one.device))
         for one in models
     ]
-    encoder = average_encoders([model.encoder for model in models], [site.share for site in sites])
+    encoder = _merged_encoder(models)
     merged = Model(
         *(first.settings, constants, states, first.kind, space, voxels),
         seen=tuple(name for model in models for name in model.seen),
@@ -52,6 +53,7 @@ def merge(models: Sequence[Model], progress: Progress = silent) -> Model:
         aligner=first.aligner.merge(sites, setup),
         encoder=encoder,
         decoder=first.decoder,
+        tunings=_merged_tunings(models),
         fingerprints=guard_merging([model.fingerprints for model in models]),
     )
     random, series = torch.Generator().manual_seed(merged.settings.random_seed), []
@@ -63,6 +65,23 @@ def merge(models: Sequence[Model], progress: Progress = silent) -> Model:
     pace = cast(Surrogate, first.surrogate)
     merged = replace(merged, surrogate=Surrogate.of(series, len(states), pace.step, pace.block))
     return fit_decoder(merged, series, encoder)
+
+
+def _merged_encoder(models: Sequence[Model]) -> Encoder:
+    """Where validation chose the sites' starts, only those that began as most participants' did are averaged."""
+    if all(chooses_start(model.settings) for model in models):
+        sides = ([one for one in models if one.encoder.pretrained == side] for side in (True, False))
+        models = max(sides, key=lambda side: sum(len(one.seen) for one in side))
+    return average_encoders([model.encoder for model in models], [len(model.seen) for model in models])
+
+
+def _merged_tunings(models: Sequence[Model]) -> dict[str, Tuning]:
+    tuned = {mode: [model for model in models if mode in model.tunings] for mode in MODES}
+    return {
+        mode: Tuning.merge([one.tunings[mode] for one in own], [len(one.seen) for one in own])
+        for mode, own in tuned.items()
+        if own
+    }
 
 
 def _check(models: Sequence[Model]) -> None:

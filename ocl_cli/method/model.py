@@ -17,15 +17,15 @@ from ocl_cli.method.context import Setup
 from ocl_cli.method.decoding.carry_over import carry_over
 from ocl_cli.method.decoding.decoders import Decoder, EvidenceDecoder, peaking_at
 from ocl_cli.method.devices import as_floats, enough_memory
-from ocl_cli.method.encoder import Encoder, Series, attention_by_lag, encode, smooth
-from ocl_cli.method.encoder.storage import digest
+from ocl_cli.method.encoder import Encoder, Series, Tuning, attention_by_lag, encode
+from ocl_cli.method.numerics.standardise import standardise_like
 from ocl_cli.method.outline import KINDS, Outline
-from ocl_cli.method.preprocessing.standardise import standardise_like
-from ocl_cli.method.preprocessing.voxels import columns_of
 from ocl_cli.method.recognition import Fingerprint, guard_decoding
-from ocl_cli.method.records import NOT_STORED, flatten, stored_as
 from ocl_cli.method.states import States
+from ocl_cli.method.storage.encoders import digest
+from ocl_cli.method.storage.records import NOT_STORED, flatten, stored_as
 from ocl_cli.method.surrogate import Surrogate
+from ocl_cli.method.voxels import columns_of
 from ocl_cli.participant import Array, Labels, Participant, unknown_labels
 from ocl_cli.settings import remedies
 from ocl_cli.settings.method import MethodSettings
@@ -83,6 +83,8 @@ class Model:
     encoder: Encoder = field(metadata=NOT_STORED)
     """The target network. It is stored in files of its own."""
     decoder: Decoder
+    tunings: dict[str, Tuning] = field(default_factory=dict)
+    """Of the encoder's layers across runs, by mode. They are kept here, so that regions can share an encoder."""
     surrogate: Surrogate | None = field(default=None, metadata=stored_as("sketch"))
     history: list[dict[str, float | None]] = field(default_factory=list)
     notes: tuple[str, ...] = ()
@@ -181,8 +183,13 @@ class Model:
         """Fit the participant's map as a linear one, whose `transform` serves their further samples."""
         if not self.has_class_columns:
             raise UsageError(f"{NOT_LINEAR} {remedies.ANCHOR}")
-        self.check(participant)
-        return self.aligner.freeze(participant, known, self.setup, self.encoder.adapt)
+        alignment = self.align(participant, known)
+        adapted = replace(alignment, series=self.adapt(alignment.series))
+        return self.aligner.freeze(participant, known, adapted, self.setup)
+
+    def adapt(self, series: Series) -> Series:
+        """An alignment's series after the encoder's layers across runs, as this model has tuned them."""
+        return self.encoder.adapt([series], self.tunings)[0]
 
     def decode(self, participant: Participant, known: Labels | None = None) -> Decoding:
         """Align, embed and classify one participant.
@@ -198,7 +205,7 @@ class Model:
                 return self._cross_decode(participant, known)
             alignment = self.align(participant, known)
             values, naming = alignment.series.values, alignment.naming
-            encoded = encode(self.encoder, alignment.series) if values.numel() else values
+            encoded = encode(self.encoder, self.adapt(alignment.series)) if values.numel() else values
             components = [alignment.components.values] if alignment.components else []
         embedding, before = (torch.cat([part, *components], 1).cpu().numpy() for part in (encoded, values))
         return self.decoding_of(embedding, before, naming)
@@ -224,7 +231,7 @@ class Model:
             series = Series.of(participant.part(rows), as_floats(before[rows, :states], self.device))
             if not keeps_columns:
                 encoded[rows] = encode(self.encoder, series).cpu().numpy()
-                evidence[rows] = smooth(series, self.settings.smoothing_width).cpu().numpy()
+                evidence[rows] = series.smoothed(self.settings.smoothing_width).cpu().numpy()
             elif series.times is not None:
                 evidence[rows] = encode(self.encoder, series).cpu().numpy()
         carried = self._carry_over(participant, known, evidence, alignment.voxel_scale)

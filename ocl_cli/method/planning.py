@@ -7,8 +7,8 @@ from ocl_cli.limits import check_classes
 from ocl_cli.method.encoder import Smallest, check_start
 from ocl_cli.method.model import Model
 from ocl_cli.method.outline import KINDS, Outline
-from ocl_cli.method.preprocessing.voxels import check_selectable, common_space, common_voxels
 from ocl_cli.method.presets import parts
+from ocl_cli.method.voxels import check_selectable, common_space, common_voxels
 from ocl_cli.participant import Labelled
 from ocl_cli.settings import remedies
 from ocl_cli.settings.method import MethodSettings

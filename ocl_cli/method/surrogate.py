@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ocl_cli.method.encoder import Series
-from ocl_cli.method.preprocessing.pca import left_singular
+from ocl_cli.method.numerics.pca import left_singular
 
 NOISE_RANK = 32
 """Components of the covariance that are kept."""

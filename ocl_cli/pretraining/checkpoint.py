@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ocl_cli.atomic import atomic_path, remove_leftovers
 from ocl_cli.errors import DataError, MissingInputError
-from ocl_cli.method.encoder.storage import digest
+from ocl_cli.method.storage.encoders import digest
 
 FORMAT_VERSION = 1
 _KEY = "ocl_checkpoint"

@@ -13,13 +13,12 @@ from torch import Tensor
 
 from ocl_cli.errors import DataError, OclError
 from ocl_cli.method.devices import enough_memory
-from ocl_cli.method.encoder.building import build_encoder
 from ocl_cli.method.encoder.graphs import Replayer
 from ocl_cli.method.encoder.training.learner import Learner
 from ocl_cli.pretraining.checkpoint import Checkpoint, write_checkpoint
 from ocl_cli.pretraining.generators.evidence import COLUMNS
 from ocl_cli.pretraining.generators.views import Views
-from ocl_cli.pretraining.objective import pretraining_loss
+from ocl_cli.pretraining.objective import adaptation_loss, pretraining_loss
 from ocl_cli.pretraining.plan import TRAINING, VALIDATION, Plan
 from ocl_cli.pretraining.processes import Processes, stop_requests
 from ocl_cli.progress import Progress
@@ -28,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 GRADIENT_LIMIT = 1.0
 """Except in the published schedule, longer gradients are cut to this length."""
+STUDY_LIMIT = 0.1
+"""The same for one study of the layers across runs, so that a few unstable ones do not decide."""
 
 
 class InterruptionError(OclError):
@@ -41,7 +42,7 @@ class Pretraining:
 
     def __init__(self, plan: Plan, processes: Processes) -> None:
         self.plan, self.processes = plan, processes
-        self.start = build_encoder(plan.start_settings(), processes.device)
+        self.start = plan.start(processes.device)
         with enough_memory("loading the encoder"):
             self.learner, self.best = Learner(self.start), copy.deepcopy(self.start)
         self.iteration = 0
@@ -68,6 +69,8 @@ class Pretraining:
     def resume(self, checkpoint: Checkpoint) -> None:
         """Continue from where this checkpoint was written."""
         tensors = self._tensors()
+        if "train" not in checkpoint.plan:  # It is from before the layers across runs had weights.
+            tensors = {name: tensor for name, tensor in tensors.items() if ".adaptation." not in name}
         if _shapes(tensors) != _shapes(checkpoint.tensors):
             raise DataError(
                 "The checkpoint holds a network of another shape than --init now does.\n"
@@ -101,7 +104,16 @@ class Pretraining:
     def _step(self, stop_requested: bool) -> bool:
         """Take one step on all processes' mean gradient. Returns whether any of them was asked to stop."""
         index = self.iteration * self.processes.count + self.processes.rank
-        flat = self.gradient(self.plan.batch(TRAINING, index, self.processes.device))
+        device, parts = self.processes.device, []
+        if self.plan.trains_on_views:
+            parts.append(self.gradient(self.plan.batch(TRAINING, index, device)))
+        if self.plan.trains_across_runs:
+            study = self.plan.study(TRAINING, index, device)
+            parts.append(
+                self._flat(adaptation_loss(self.learner.online, self.learner.target, study, self.plan))
+            )
+            parts[-1][:-1] *= STUDY_LIMIT / parts[-1][:-1].norm().clamp_min(STUDY_LIMIT)
+        flat = reduce(torch.add, parts)
         flat = self.processes.mean(torch.cat([flat, flat.new_full((1,), stop_requested)]))
         gradient, weights = flat[:-2], self.learner.weights
         loss, stopping, length = torch.cat([flat[-2:], gradient.norm()[None]]).tolist()
@@ -121,14 +133,16 @@ class Pretraining:
 
         def compute(*fields: Any) -> Tensor:
             online, target = self.learner.online, self.learner.target
-            loss = pretraining_loss(online, target, Views(*fields), self.plan, self._bfloat16)
-            gradients = torch.autograd.grad(loss, self.learner.weights, materialize_grads=True)
-            return torch.cat([*(gradient.flatten() for gradient in gradients), loss.detach()[None]])
+            return self._flat(pretraining_loss(online, target, Views(*fields), self.plan, self._bfloat16))
 
         return self._in_pieces(
             lambda piece: compute(*piece) if self._replayer is None else self._replayer(compute, *piece),
             views,
         )
+
+    def _flat(self, loss: Tensor) -> Tensor:
+        gradients = torch.autograd.grad(loss, self.learner.weights, materialize_grads=True)
+        return torch.cat([*(gradient.flatten() for gradient in gradients), loss.detach()[None]])
 
     def _in_pieces(self, mean_of: Callable[[Views], Tensor], views: Views) -> Tensor:
         """A mean over the batch, taken in as many pieces as memory demands."""
@@ -163,7 +177,12 @@ class Pretraining:
         loss_of = partial(pretraining_loss, target, target, plan=self.plan, bfloat16=False)
         total = torch.zeros((), device=target.device)
         for index in range(processes.rank, batches, processes.count):
-            total += self._in_pieces(loss_of, self.plan.batch(VALIDATION, index, processes.device))
+            if self.plan.trains_on_views:
+                total += self._in_pieces(loss_of, self.plan.batch(VALIDATION, index, processes.device))
+            if self.plan.trains_across_runs:
+                total += adaptation_loss(
+                    target, target, self.plan.study(VALIDATION, index, processes.device), self.plan
+                )
         loss = float(processes.mean(total)) * processes.count / batches
         self._check_finite(loss)
         training = sum(self._losses) / len(self._losses) if self._losses else None

@@ -3,15 +3,28 @@
 import torch
 from torch import Tensor
 
+from ocl_cli.method.encoder.adaptation import Signed
 from ocl_cli.method.encoder.base import Encoder
 from ocl_cli.method.encoder.series import Series
 from ocl_cli.method.encoder.timing import design_timing
-from ocl_cli.method.encoder.training.loss import CONTRAST_WEIGHT, Embedded, contrastive_loss, naming_loss
+from ocl_cli.method.encoder.training.loss import (
+    CONTRAST_WEIGHT,
+    Embedded,
+    contrast_of_log_odds,
+    contrastive_loss,
+    naming_loss,
+    tempered_cross_entropy,
+)
 from ocl_cli.pretraining.generators.views import Views
 from ocl_cli.pretraining.plan import Plan
 
 CONTRAST_STRIDE = 3
 """Adjacent volumes are much alike, so the contrastive term takes only every third."""
+STUDY_CONTRAST = 0.02
+"""The contrastive loss's weight in the layers across runs, beside a cross-entropy that is nearly a count."""
+DEPARTURE_WEIGHT = 1.5
+"""Left free, the heads' proportions come to suit synthetic noise, and lose points on real data. So pretraining
+mostly learns how far to go, and fine-tuning on real participants moves the proportions."""
 
 
 def embed(encoder: Encoder, views: Views, bfloat16: bool = False) -> Embedded:
@@ -40,6 +53,24 @@ def pretraining_loss(online: Encoder, target: Encoder, views: Views, plan: Plan,
     )
     # Unusable rows count here, so that the encoder learns to fill them in.
     return naming_loss(own.vectors, views.labels, views.class_counts) + CONTRAST_WEIGHT * contrast
+
+
+def adapted(encoder: Encoder, study: Signed) -> Tensor:
+    """(B, T, k) the log-odds after the layers across runs."""
+    assert encoder.adaptation is not None
+    return encoder.adaptation(study).flatten(1, 2)
+
+
+def adaptation_loss(online: Encoder, target: Encoder, study: Signed, plan: Plan) -> Tensor:
+    """A cross-entropy, plus the published loss with positives from another view, plus a penalty."""
+    assert online.adaptation is not None
+    own, labels = adapted(online, study), study.runs.labels.flatten(1)
+    with torch.no_grad():
+        steady = own if target is online else adapted(target, study)
+    views = torch.arange(len(own), device=own.device)
+    errors = tempered_cross_entropy(own, labels, torch.zeros_like(views), floor=1.0).mean()
+    contrast = contrast_of_log_odds(own, steady, labels, views.roll(1), plan.network)
+    return errors + STUDY_CONTRAST * contrast + DEPARTURE_WEIGHT * online.adaptation.departure(study)
 
 
 def _series(views: Views) -> Series:

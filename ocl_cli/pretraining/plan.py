@@ -5,9 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ocl_cli.errors import UsageError
+from ocl_cli.method.encoder import Encoder, build_encoder
+from ocl_cli.method.encoder.adaptation import Signed, signed
 from ocl_cli.method.encoder.architecture import Architecture
+from ocl_cli.method.encoder.building import with_shipped_adaptation
 from ocl_cli.pretraining.generators.evidence import class_evidence, log_odds
 from ocl_cli.pretraining.generators.rotations import rotated_groups
+from ocl_cli.pretraining.generators.studies import rotated_study
 from ocl_cli.pretraining.generators.views import Draw, Views
 from ocl_cli.settings.network import NetworkSettings
 from ocl_cli.settings.pretraining import PretrainingSettings
@@ -95,9 +99,30 @@ class Plan:
             key, numbers, views if stream == TRAINING else 1, shape, self.data.groups, device
         )
 
-    def start_settings(self) -> NetworkSettings:
-        """OCL_zero is what pretraining makes, so it starts at random unless `--init` names a folder."""
-        return replace(self.network, init="random") if self.network.init == "zero" else self.network
+    @property
+    def trains_across_runs(self) -> bool:
+        """Whether the default encoder's first layers learn."""
+        return Architecture.from_settings(self.network).adapts and self.data.train != "over-time"
+
+    @property
+    def trains_on_views(self) -> bool:
+        """Whether the layers that read `batch` learn: those over time, or the published ones."""
+        return not self.trains_across_runs or self.data.train == "all"
+
+    def study(self, stream: int, index: int, device: str) -> Signed:
+        """The same for the layers across runs."""
+        return signed(rotated_study(Draw((self.network.random_seed, stream, index, 1), device)))
+
+    def start(self, device: str) -> Encoder:
+        """Layers that learn start at random, unless `--init` names a folder. The others are OCL_zero's."""
+        if self.network.init not in ("zero", "random"):
+            return build_encoder(self.network, device)
+        random = build_encoder(replace(self.network, init="random"), device)
+        if self.trains_on_views:
+            return random if self.trains_across_runs else with_shipped_adaptation(random)
+        encoder = build_encoder(replace(self.network, init="zero"), device)
+        encoder.adaptation = random.adaptation
+        return encoder
 
     def to_dict(self) -> dict[str, Any]:
         """The plan as JSON would hold it."""

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 from ocl_cli.method.encoder.base import Encoder
 from ocl_cli.method.encoder.series import NO_LABEL
 from ocl_cli.method.encoder.training.loss import Embedded
-from ocl_cli.pretraining.objective import embed
+from ocl_cli.pretraining.objective import adapted, embed
 from ocl_cli.pretraining.plan import TEST, Plan
 
 
@@ -19,16 +19,9 @@ def separation(encoder: Encoder | None, plan: Plan, device: str) -> dict[str, fl
 
     Without an encoder, the generator's own rows are measured.
     """
-    means = []
-    for index in range(plan.data.validation_batches):
-        views = plan.batch(TEST, index, device)
-        vectors = views.values if encoder is None else embed(encoder, views).vectors
-        if encoder is None and plan.network.published and not plan.network.reads_voxels:
-            vectors = vectors.softmax(-1)  # As that network reads them.
-        labels = views.labels.masked_fill(
-            ~views.usable | (views.labels == views.class_counts[:, None]), NO_LABEL
-        )
-        means += [correlations(Embedded(*view)) for view in zip(vectors, labels, strict=True)]
+    measure = _of_views if plan.trains_on_views else _of_study
+    batches = (measure(encoder, plan, index, device) for index in range(plan.data.validation_batches))
+    means = [correlations(Embedded(*view)) for batch in batches for view in zip(*batch, strict=True)]
     within, between = torch.stack(means).nanmean(0).tolist()
     return {
         "correlation_within": within,
@@ -36,6 +29,21 @@ def separation(encoder: Encoder | None, plan: Plan, device: str) -> dict[str, fl
         "information_within": gaussian_information(within),
         "information_between": gaussian_information(between),
     }
+
+
+def _of_views(encoder: Encoder | None, plan: Plan, index: int, device: str) -> Embedded:
+    views = plan.batch(TEST, index, device)
+    vectors = views.values if encoder is None else embed(encoder, views).vectors
+    if encoder is None and plan.network.published and not plan.network.reads_voxels:
+        vectors = vectors.softmax(-1)  # As that network reads them.
+    is_rest = views.labels == views.class_counts[:, None]
+    return Embedded(vectors, views.labels.masked_fill(~views.usable | is_rest, NO_LABEL))
+
+
+def _of_study(encoder: Encoder | None, plan: Plan, index: int, device: str) -> Embedded:
+    study = plan.study(TEST, index, device)
+    vectors = study.runs.evidence.flatten(1, 2) if encoder is None else adapted(encoder, study)
+    return Embedded(vectors, study.runs.labels.flatten(1))
 
 
 def correlations(view: Embedded) -> Tensor:

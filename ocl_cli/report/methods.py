@@ -12,7 +12,7 @@ from ocl_cli.evaluation.cross_validation.tasks import METHODS
 from ocl_cli.evaluation.experiment import Experiment
 from ocl_cli.evaluation.results import Results
 from ocl_cli.method.planning import has_linear_map
-from ocl_cli.method.preprocessing.voxels import common_space
+from ocl_cli.method.voxels import common_space
 from ocl_cli.report.verdict import format_p, joined
 from ocl_cli.settings.evaluation import TrialSettings
 from ocl_cli.settings.inputs import InputSettings
@@ -173,14 +173,20 @@ def _encoder(settings: TrialSettings, results: Results) -> str:
     if not all(model["pretrained"] for model in models):
         start = "random weights"
     tuned = sum(len(model["history"]) > 1 for model in models)
-    training = "was trained on the training participants" + " in some folds" * (tuned < len(models))
+    training = (
+        "was trained on the training participants, as far as validation showed a gain"
+        + " in some folds" * (tuned < len(models))
+    )
     return f"The encoder started from {start}, and {training if tuned else 'was not trained further'}."
 
 
 def _network(settings: TrialSettings) -> list[str]:
     """Which network was used, and how it departs from the paper."""
     if not settings.published:
-        adapted = "Its layers were a variant that reads class evidence and adapts it to each participant."
+        adapted = (
+            "Its layers were a variant that adapts class evidence to each participant, by attention across "
+            "their runs with the training participants' class geometry as its values."
+        )
         return [adapted] * (settings.encoder == "ocl")
     size = "its published size" if settings.size == "paper" else "less than its published size"
     repairs = {

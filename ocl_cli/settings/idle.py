@@ -251,6 +251,7 @@ def idle_transfer(options: TransferSettings, data: Traits) -> Idle:
 
 def idle_pretraining(network: NetworkSettings, data: PretrainingSettings, device: str) -> Idle:
     """For `pretrain`."""
+    adapts = not network.published and network.variant != "no-qr"
     return Idle.of(
         (True, ("smoothing_width", "svm_on"), "on pretraining"),
         (not network.reads_voxels, ("base_voxels", "groups"), "on a network that follows the anchor"),
@@ -258,6 +259,12 @@ def idle_pretraining(network: NetworkSettings, data: PretrainingSettings, device
             network.published and not network.reads_voxels and data.batch_size,
             ["views"],
             "on the repaired network beside --batch-size",
+        ),
+        (not adapts, ["train"], "on a network without layers across runs"),
+        (
+            data.train == "across-runs" and adapts,
+            ("batch_size", "views", "time_points", "mixed_precision"),
+            "with --train across-runs",
         ),
         (device == "cpu", ["mixed_precision"], "on a CPU"),
     ) | _idle_network(network)

@@ -1,6 +1,7 @@
 """Settings of `ocl pretrain`, besides the network's own."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from ocl_cli.errors import UsageError
 from ocl_cli.settings.base import Settings, setting
@@ -10,6 +11,9 @@ from ocl_cli.settings.base import Settings, setting
 class PretrainingSettings(Settings):
     """The synthetic data, and how often training is validated and saved."""
 
+    train: Literal["all", "across-runs", "over-time"] = setting(
+        "all", "Which of the default encoder's layers learn; the others are OCL_zero's, or those of --init."
+    )
     batch_size: int | None = setting(
         None, "Views in one iteration of one process (8; with --preset paper 2).", least=1, most=4096
     )

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,11 @@ from ocl_cli import __version__
 from ocl_cli.atomic import scratch_folder, write_text, writing
 from ocl_cli.bids.derivatives import read_entry
 from ocl_cli.bids.derivatives.ownership import Ledger, refuse
-from ocl_cli.errors import DataError, OutputError
+from ocl_cli.errors import DataError, OclError, OutputError
 from ocl_cli.locks import locked
 from ocl_cli.method import resolve_device
 from ocl_cli.method.devices import enough_memory
-from ocl_cli.method.encoder.storage import DESCRIPTION_FILE, WEIGHTS_FILE, save_encoder
+from ocl_cli.method.storage.encoders import DESCRIPTION_FILE, WEIGHTS_FILE, save_encoder
 from ocl_cli.pretraining.checkpoint import Checkpoint, read_checkpoint
 from ocl_cli.pretraining.loop import Pretraining
 from ocl_cli.pretraining.plan import Plan
@@ -48,6 +49,8 @@ def pretrain(
     """Train, or continue the run whose checkpoint lies in `out_dir`."""
     plan, device = Plan(network, pretraining, process_count()), resolve_device(running.device)
     _check_folder(out_dir)
+    if "train" not in pretraining.given() and _predates_adaptation(out_dir / CHECKPOINT_FILE):
+        plan = replace(plan, data=replace(pretraining, train="over-time"))
     idle = idle_pretraining(network, pretraining, device)
     warned = {"warnings": idle.warn(network.given() | pretraining.given())}
     if running.dry_run:
@@ -63,6 +66,13 @@ def pretrain(
                 run.resume(checkpoint)
             run.run(path, progress)
             return _write_results(run, idle, out_dir) | warned if processes.rank == 0 else {}
+
+
+def _predates_adaptation(path: Path) -> bool:
+    """Whether a checkpoint is from a release that pretrained only the layers over time."""
+    with suppress(OclError):
+        return path.is_file() and "train" not in read_checkpoint(path).plan
+    return False
 
 
 def _ledger(out_dir: Path) -> Ledger:

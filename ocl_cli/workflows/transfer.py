@@ -17,7 +17,7 @@ from ocl_cli.errors import DataError, NoMatchError, UsageError
 from ocl_cli.findings import listed
 from ocl_cli.imaging.grids import VolumeGrid
 from ocl_cli.method.alignment.evidence.stimulus import LEAST_OVERLAP, synchrony_warnings
-from ocl_cli.method.transfer import FEWEST_MOMENTS, Responses, Transfer
+from ocl_cli.method.alignment.transfer import FEWEST_MOMENTS, Responses, Transfer
 from ocl_cli.participant import NO_MOMENT, Array, is_class
 from ocl_cli.progress import Progress, silent, tracked
 from ocl_cli.settings.commands import TransferSettings

@@ -22,7 +22,7 @@ from ocl_cli.evaluation.statistics import families
 from ocl_cli.imaging.grids import GrayordinateGrid, SurfaceGrid, VolumeGrid
 from ocl_cli.imaging.meshes import Mesh, read_meshes
 from ocl_cli.imaging.spheres import find_spheres
-from ocl_cli.method.preprocessing.standardise import standardised
+from ocl_cli.method.numerics.standardise import standardised
 from ocl_cli.settings.method import MethodSettings
 from tests.method.simulated_gpu import SimulatedGpu
 

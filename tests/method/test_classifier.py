@@ -6,7 +6,7 @@ from scipy.special import softmax
 from sklearn.svm import NuSVC
 
 from ocl_cli.method.constants import Constants
-from ocl_cli.method.decoding.svm import feasible_nu, fit_classifier, fit_on_evidence
+from ocl_cli.method.numerics.svm import feasible_nu, fit_classifier, fit_on_evidence
 from ocl_cli.settings.method import MethodSettings
 
 

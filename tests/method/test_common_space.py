@@ -1,4 +1,4 @@
-"""The group's discriminant, its adaptation in the encoder, and the choice between that and the search."""
+"""The group's discriminant, and the choice between the encoder's adaptation and the search."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,6 @@ from ocl_cli.method import fit, load_model, merge
 from ocl_cli.method.alignment.evidence.discriminant import discriminant
 from ocl_cli.method.alignment.evidence.templates import ClassTemplates, Scatter
 from ocl_cli.method.constants import Constants
-from ocl_cli.method.encoder import Adaptation, OwnSamples, Series, Steps
 from ocl_cli.participant import Labelled, Participant
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.warnings import LeakageWarning
@@ -43,43 +42,10 @@ def test_sums_over_participants_give_the_discriminant_of_the_pooled_rows(seed, c
     torch.testing.assert_close(weights / weights.norm(), expected / expected.norm(), atol=1e-4, rtol=1e-3)
 
 
-def layers(seed, runs, classes=3, room=None):
-    torch.manual_seed(seed)
-    rows = 6 * runs
-    basis, evidence = torch.linalg.qr(torch.randn(rows, 5))[0], torch.randn(rows, classes)
-    nothing = torch.zeros(classes), torch.zeros(rows, classes)
-    own = OwnSamples(basis, torch.rand(5) + 0.1, evidence, *nothing, room, 0, Steps(0.5, 1, 1), Constants())
-    return Adaptation(Series(evidence, torch.arange(rows) % runs, None, torch.ones(rows).bool(), own=own))
-
-
-@given(SEEDS, st.integers(1, 4))
-def test_attention_is_the_whitened_kernel_without_pairs_from_one_run(seed, runs):
-    adaptation, values = layers(seed, runs), torch.rand(6 * runs, 3)
-    own, same = adaptation.own, adaptation.series.runs == adaptation.series.runs[:, None]
-    kernel = own.basis * (own.eigenvalues / (own.eigenvalues + 0.5)) @ own.basis.T
-    expected = (kernel * ~same) @ (values - same.float() @ values / 6)
-    torch.testing.assert_close(adaptation.attend(values[None], torch.tensor([0.5]))[0], expected)
-
-
-@given(SEEDS, st.floats(2, 12))
-def test_the_prior_holds_a_crowded_class_back_and_fills_none_up(seed, room):
-    adaptation = layers(seed, 2, room=torch.tensor([room, 12, 12]))
-    chances, offsets = adaptation.balance(adaptation.evidence + torch.tensor([2, 0, -20]), 100)
-    assert offsets.max() <= 0 and chances[0, :, 0].sum() < room + 0.05 and chances[0, :, 2].sum() < 0.01
-
-
-def test_adaptation_beats_the_evidence_where_patterns_are_partly_personal(labelled):
-    people = labelled(participants=12, classes=8, trials=1, runs=6, anatomy="common", shared_anatomy=0.3)
-    model = fit(people[:6], QUICK, constants=Constants(search_margin=1))
-    route = model.aligner.route
-    unadapted = replace(model.aligner, route=replace(route, steps=replace(route.steps, strength=0)))
-    assert accuracy(model, people[6:]) > accuracy(replace(model, aligner=unadapted), people[6:]) + 0.03
-
-
 def test_the_search_stays_where_the_common_space_carries_nothing(labelled):
     people = labelled(participants=9, classes=4, runs=4, voxels=150, anatomy="common", shared_anatomy=0)
     model = fit(people[:6], QUICK)
-    assert model.aligner.route is None and accuracy(model, people[6:]) > 0.85
+    assert model.aligner.weights is None and accuracy(model, people[6:]) > 0.85
 
 
 def test_a_hundred_classes_in_two_runs_are_decoded(labelled):
@@ -92,7 +58,7 @@ def test_a_hundred_classes_in_two_runs_are_decoded(labelled):
 def test_many_classes_of_noise_in_a_shared_order_score_chance(labelled, runs):
     design = {"classes": 12, "runs": runs, "trials": 2, "signal": 0, "order": "shared"}
     people = labelled(participants=24, anatomy="common", **design)
-    assert accuracy(fit(people[:6], QUICK), people[6:]) < 1 / 12 + 0.04
+    assert accuracy(fit(people[:6], MethodSettings(restarts=30)), people[6:]) < 1 / 12 + 0.04
 
 
 def test_a_format_1_model_merges_with_a_new_one():

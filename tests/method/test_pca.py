@@ -10,8 +10,8 @@ from scipy.ndimage import gaussian_filter
 from ocl_cli.errors import DataError
 from ocl_cli.method.alignment.readout import Readout
 from ocl_cli.method.constants import Constants
-from ocl_cli.method.preprocessing.pca import Whitened, leading_vectors, principal_components
-from ocl_cli.method.preprocessing.standardise import standardise, standardised
+from ocl_cli.method.numerics.pca import Whitened, leading_vectors, principal_components
+from ocl_cli.method.numerics.standardise import standardise, standardised
 from ocl_cli.participant import Participant, StoredMatrix
 
 

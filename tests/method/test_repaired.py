@@ -104,3 +104,15 @@ def test_the_published_size_is_lowered_to_the_samples(labelled, preset, caplog):
     with caplog.at_level(logging.WARNING):
         model = fit(people[:3], replace(REPAIRED, preset=preset, size="paper", layers=2, iterations=1))
     assert model.encoder.architecture.dimensions == 16 and "lowered from 256 to 16" in caplog.text
+
+
+def test_validation_chooses_the_start_and_sites_that_chose_differently_merge(labelled, monkeypatch):
+    settings = MethodSettings(preset="repaired", iterations=0, restarts=8)
+    volumes = labelled(data="bold", anatomy="common", shared_anatomy=0.8, signal=0.5, participants=8)
+    pooling = fit(volumes[:4], settings)
+    many = labelled(
+        anatomy="common", shared_anatomy=0.8, classes=28, trials=1, runs=2, voxels=400, participants=6
+    )
+    assert pooling.encoder.pretrained and not fit(many, settings).encoder.pretrained
+    monkeypatch.setattr("ocl_cli.method.fitting.better_start", lambda starts, *_: starts[1])
+    assert merge([fit(volumes[4:7], settings), pooling]).encoder.pretrained

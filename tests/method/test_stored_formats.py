@@ -13,11 +13,16 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from ocl_cli.errors import DataError
-from ocl_cli.method import load_model, merge, save_model, suggest
+from ocl_cli.method import fit, load_model, merge, save_model, suggest
 from ocl_cli.method.constants import Constants
+from ocl_cli.method.encoder import build_encoder, load_encoder
 from ocl_cli.method.encoder.architecture import Architecture
-from ocl_cli.method.records import PINNED
+from ocl_cli.method.storage.encoders import digest
+from ocl_cli.method.storage.records import PINNED
 from ocl_cli.participant import UNKNOWN, Participant, Stimulus
+from ocl_cli.settings.network import NetworkSettings
+from ocl_cli.settings.simulation import SimulationSettings
+from ocl_cli.synthetic.study import simulate_participants
 from tests.cli import succeed, table
 
 STORED = Path(__file__).parent
@@ -115,6 +120,39 @@ def test_stored_regions_keep_their_answers(tmp_path):
         )
     written = json.loads(path.with_suffix(".json").read_text())["ModelHash"]
     assert written == (stored / "answers/hash.txt").read_text().strip()
+
+
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_a_format_2_model_merges_with_a_new_one(calibrated):
+    folder = STORED / "format_2/common_space_site"
+    old, data = load_model(folder), np.load(folder / "participant.npz")
+    design = {"participants": 13, "runs": 3, "voxels": 40, "trials": 4, "signal": 0.4, "shared_anatomy": 0.85}
+    people = simulate_participants(SimulationSettings(data="betaseries", anatomy="common", **design))[9:]
+    merged = merge([old, fit(people, old.settings)])
+    assert merged.encoder.adaptation and not any(one.one_head for one in merged.tunings.values())
+    known = np.where(data["runs"] == 0, data["labels"], UNKNOWN).astype(object) if calibrated else None
+    right = [
+        np.mean(one.decode(participant_of(data, one), known).predicted == data["labels"])
+        for one in (old, merged)
+    ]
+    assert right[1] > right[0] - 0.05
+
+
+def test_an_encoder_of_format_1_starts_a_fit_with_ocl_zeros_layers_across_runs():
+    start = build_encoder(NetworkSettings(init=str(STORED / "format_2/native")), "cpu")
+    stored, shipped = load_encoder(STORED / "format_2/native", "cpu"), build_encoder(NetworkSettings(), "cpu")
+    assert digest(start.later_weights()) == digest(stored.state_dict())
+    assert digest(start.adaptation.state_dict()) == digest(shipped.adaptation.state_dict())
+
+
+def test_a_stored_checkpoint_resumes(tmp_path):
+    shutil.copy(STORED / "format_2/pretraining/checkpoint.safetensors", tmp_path)
+    flags = "--dimensions 4 --heads 1 --layers 1 --iterations 2 --validation-batches 1 --time-points 64 --batch-size 2"
+    summary = succeed("pretrain", tmp_path, *flags.split())
+    assert summary["validation_loss"] == pytest.approx(5.7799, abs=1e-4)
+    stored = load_file(tmp_path / "checkpoint.safetensors")
+    weights = load_encoder(tmp_path, "cpu").later_weights()
+    assert digest(weights) == digest({name: stored[f"best.{name}"] for name in weights})
 
 
 def test_every_constant_is_pinned_for_the_models_that_lack_it():

@@ -1,5 +1,10 @@
+import numpy as np
 import pytest
 
+from ocl_cli.bids import open_study
+from ocl_cli.method import fit
+from ocl_cli.settings.inputs import InputSettings
+from ocl_cli.settings.method import MethodSettings
 from tests.cli import succeed, table
 
 
@@ -14,6 +19,16 @@ def test_the_published_figures_in_native_space(real_data, tmp_path, name, blind,
     assert succeed(*words)["mean_accuracy"] == pytest.approx(blind, abs=0.02)
     found = succeed(*words, "--calibration-run", 1, "--overwrite")
     assert found["mean_accuracy"] == pytest.approx(calibrated, abs=0.02)
+
+
+@pytest.mark.parametrize(("name", "least"), [("cerebellum", 0.8), ("episodes", 0.355)])
+def test_the_layers_across_runs_on_real_estimates(real_data, name, least):
+    study = open_study(real_data / name, InputSettings())
+    people, right = [study.load(one).labelled for one in study.names], []
+    for fold in range(4):
+        model = fit([one for index, one in enumerate(people) if index % 4 != fold], MethodSettings())
+        right += [(model.decode(one.participant).predicted == one.labels).mean() for one in people[fold::4]]
+    assert np.mean(right) > least
 
 
 def test_the_published_figure_for_film_scenes(real_data, tmp_path):

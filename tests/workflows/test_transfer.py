@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocl_cli.method.transfer import Responses, Transfer
+from ocl_cli.method.alignment.transfer import Responses, Transfer
 from ocl_cli.participant import Stimulus
 from tests.bids.builder import AFFINE, PIPELINE, SHAPE, Tree, columns
 from tests.cli import contents, refuse, run, succeed, table

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ocl_cli.imaging.grids import Grid
-from ocl_cli.method.preprocessing.standardise import standardised
+from ocl_cli.method.numerics.standardise import standardised
 from ocl_cli.participant import Array, Labelled, Participant
 
 

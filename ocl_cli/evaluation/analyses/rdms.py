@@ -5,7 +5,7 @@ import pandas as pd
 
 from ocl_cli.evaluation.cohort import Cohort
 from ocl_cli.imaging.atlases import ALL
-from ocl_cli.method.preprocessing.standardise import standardise
+from ocl_cli.method.numerics.standardise import standardise
 from ocl_cli.participant import Array
 
 _COLUMNS = ["participant_id", "region", "class_a", "class_b", "distance", "distance_standardised", "n_runs"]

@@ -9,7 +9,7 @@ from ocl_cli.evaluation.cohort import Cohort
 from ocl_cli.evaluation.cross_validation.tasks import METHODS, FoldTask
 from ocl_cli.evaluation.cross_validation.variations import Variation
 from ocl_cli.method.planning import has_linear_map
-from ocl_cli.method.preprocessing.voxels import common_space, common_voxels
+from ocl_cli.method.voxels import common_space, common_voxels
 
 _FULL: dict[str, Any] = {"encoder": "ocl", "variant": "full"}
 ABLATIONS: dict[str, dict[str, Any]] = {

@@ -6,8 +6,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from ocl_cli.method.preprocessing.standardise import standardise, standardise_like
-from ocl_cli.method.preprocessing.voxels import columns_of, common_space, common_voxels, rank_voxels
+from ocl_cli.method.numerics.standardise import standardise, standardise_like
+from ocl_cli.method.voxels import columns_of, common_space, common_voxels, rank_voxels
 from ocl_cli.participant import Array, Labelled, Participant
 
 MOST_SAMPLES, MOST_VALUES = 6000, 2**28

@@ -1,11 +1,11 @@
 """The `linear` baseline: whitening, a pooled ridge, the proportions prior, and adaptation across runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
+import torch
 from scipy.sparse import csr_array
-from scipy.spatial import KDTree
 from scipy.special import softmax
 
 from ocl_cli.errors import DataError
@@ -21,8 +21,9 @@ from ocl_cli.evaluation.baselines.ridge import centred_one_hot, fit_ridge
 from ocl_cli.evaluation.baselines.smoothing import Smoothing
 from ocl_cli.evaluation.cohort import Scorable
 from ocl_cli.evaluation.methods import Answer, Changes, Method
+from ocl_cli.method.numerics.smoothing import Smoother
 from ocl_cli.method.outline import Outline
-from ocl_cli.method.preprocessing.voxels import common_space
+from ocl_cli.method.voxels import common_space
 from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, Participant, unknown_labels
 from ocl_cli.settings.evaluation import TrialSettings
 
@@ -84,13 +85,13 @@ class Linear(Method):
         scores, weight = np.zeros(clamped.shape), _CALIBRATED_OWN_WEIGHT if given.any() else _OWN_WEIGHT
         if self._voxels is not None and participant.space == self.training[0].participant.space:
             pooled = features.on_voxels(participant, samples, self._voxels) @ self._weights
-            scores = unit_spread(smoother @ pooled, unknown)
+            scores = unit_spread(smoother(pooled), unknown)
         elif not given.any():
             raise DataError(_NEEDS)
         if given.any():
             correlation = scores[clamped & given[:, None]].mean() / np.sqrt(len(states) - 1)
             own = _calibration_scores(samples, runs, known, given, unknown, states)
-            own = unit_spread(smoother @ own, unknown)
+            own = unit_spread(smoother(own), unknown)
             # A few labels cannot show that the group is of no use.
             scores = unit_spread(
                 max(correlation, 1 / given.sum()) * scores + _CALIBRATION_WEIGHT * own, unknown
@@ -99,7 +100,7 @@ class Linear(Method):
         for _ in range(_ROUNDS if len(np.unique(runs[fitted])) > 1 else 0):
             soft = np.where(given[:, None], clamped, softmax(logits, axis=1))
             soft = (soft - soft[fitted].mean(axis=0)) * fitted[:, None]
-            own = smoother @ features.across_runs(samples, runs, soft)
+            own = smoother(features.across_runs(samples, runs, soft))
             logits = balanced_logits(scores + weight * unit_spread(own, unknown), unknown, prior)
         return Answer.best_of(logits, states)
 
@@ -178,12 +179,10 @@ def _calibration_scores(
     return scores
 
 
-def time_smoother(participant: Participant, width: float) -> csr_array:
-    """(T, T) Gaussian weights within runs. Rows have unit length, so that a run's ends are no noisier."""
-    count = len(participant)
-    times = np.arange(count) * 10 * width if participant.times is None else participant.times
-    tree = KDTree(np.c_[times, np.unique(participant.runs, return_inverse=True)[1] * 10 * width])
-    pairs = tree.sparse_distance_matrix(tree, 4 * width, output_type="ndarray")
-    weights = np.exp(-0.5 * (pairs["v"] / width) ** 2) * participant.usable[pairs["j"]]
-    lengths = np.sqrt(np.bincount(pairs["i"], weights**2, count)) + 1e-12
-    return csr_array((weights / lengths[pairs["i"]], (pairs["i"], pairs["j"])), (count, count))
+def time_smoother(participant: Participant, width: float) -> Callable[[Array], Array]:
+    """Smooths values (T, d) within runs, so that a run's ends are no noisier. Only volumes have times."""
+    if participant.times is None:
+        return lambda values: values * participant.usable[:, None]
+    times, runs, usable = map(torch.tensor, (participant.times, participant.runs, participant.usable))
+    smoother = Smoother(times, runs, usable, width, power=2)
+    return lambda values: smoother(torch.tensor(values)).numpy()

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import softmax
+import torch
 
+from ocl_cli.method.numerics.sinkhorn import as_odds, sinkhorn
 from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, Participant
 
 _INVERSE_TEMPERATURE = 3.0
@@ -58,7 +59,5 @@ def balanced_logits(scores: Array, rows: Array, shares: Array | None) -> Array:
     logits = _INVERSE_TEMPERATURE * scores.astype(np.float64)
     if shares is None:
         return logits
-    odds, gains = softmax(logits[rows], axis=1) + 1e-30, np.ones(len(shares))
-    for _ in range(_SINKHORN_PASSES):
-        gains = shares * len(odds) / (odds.T @ (1 / (odds @ gains)))
-    return logits + np.log(gains)
+    odds = as_odds(torch.tensor(logits[rows]))
+    return logits + sinkhorn(odds, torch.tensor(shares * len(odds)), _SINKHORN_PASSES).log().numpy()

@@ -18,8 +18,8 @@ from ocl_cli.evaluation.baselines.proportions import (
     unit_spread,
 )
 from ocl_cli.evaluation.methods import NUS, Answer, Changes, Method
-from ocl_cli.method.decoding.svm import feasible_nu, solver_steps
-from ocl_cli.method.preprocessing.voxels import columns_of
+from ocl_cli.method.numerics.svm import feasible_nu, solver_steps
+from ocl_cli.method.voxels import columns_of
 from ocl_cli.participant import BACKGROUND, Array, Labelled, Labels, Participant
 
 _FEWEST_STEPS = 5000

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from ocl_cli.errors import DataError
-from ocl_cli.method.preprocessing.voxels import common_space, common_voxels
+from ocl_cli.method.voxels import common_space, common_voxels
 from ocl_cli.participant import Array, Participant, Stimulus
 
 SEGMENT = 9

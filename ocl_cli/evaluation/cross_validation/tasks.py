@@ -14,7 +14,8 @@ from ocl_cli.evaluation.cross_validation.outcomes import Outcome, Prediction
 from ocl_cli.evaluation.cross_validation.variations import Variation
 from ocl_cli.evaluation.methods import Changes, Merged, Method, Ocl, Pooled
 from ocl_cli.evaluation.statistics import ranks
-from ocl_cli.method import Decoding, Model, merge, piecewise
+from ocl_cli.method import Decoding, Model, merge
+from ocl_cli.method.alignment import piecewise
 from ocl_cli.method.planning import has_linear_map
 from ocl_cli.participant import Array, Labelled, unknown_labels
 from ocl_cli.settings.evaluation import TrialSettings

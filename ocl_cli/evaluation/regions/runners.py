@@ -11,7 +11,7 @@ from ocl_cli.evaluation.cross_validation.outcomes import Outcome, Prediction
 from ocl_cli.evaluation.cross_validation.runner import Runner, kept_outcome
 from ocl_cli.evaluation.cross_validation.tasks import FoldTask
 from ocl_cli.evaluation.statistics import ranks
-from ocl_cli.method import piecewise
+from ocl_cli.method.alignment import piecewise
 from ocl_cli.participant import Array
 
 Key = tuple[str, str, int, bool]

@@ -17,8 +17,10 @@ from ocl_cli.evaluation.baselines.proportions import labelled_rows
 from ocl_cli.evaluation.cohort import Cohort, Scorable
 from ocl_cli.evaluation.cross_validation.folds import Fold
 from ocl_cli.method.devices import as_floats
-from ocl_cli.method.preprocessing.standardise import standardise, standardise_like
-from ocl_cli.method.preprocessing.voxels import columns_of
+from ocl_cli.method.numerics.ridge import solve_ridge
+from ocl_cli.method.numerics.sinkhorn import sinkhorn
+from ocl_cli.method.numerics.standardise import standardise, standardise_like
+from ocl_cli.method.voxels import columns_of
 from ocl_cli.participant import Array, is_class
 from ocl_cli.settings.method import MethodSettings
 
@@ -104,11 +106,10 @@ class SphereDecoder:
         counts = trains @ torch.stack([one.counts for one in people])
         totals = counts.sum(1, keepdim=True).clamp_min(1)
         covariance = torch.tensordot(trains / totals, products, 1)
-        covariance.diagonal(dim1=2, dim2=3).add_(PENALTY)
         sums = torch.tensordot(trains, torch.stack([one.sums[members] for one in people]), 1)
         grand = sums.sum(3, keepdim=True) / totals[:, None, None]
         means = (sums / counts.clamp_min(1)[:, None, None] - grand) * (counts > 0)[:, None, None]
-        return torch.cholesky_solve(means, torch.linalg.cholesky(covariance)), counts / totals
+        return solve_ridge(covariance, means, PENALTY), counts / totals
 
 
 def _rows(matrix: Tensor, members: Tensor) -> Tensor:
@@ -120,10 +121,8 @@ def _balanced(scores: Tensor, shares: Tensor) -> Tensor:
     """Odds (B, T, k) under which the states have these shares, but which favour no state for being common."""
     spread = torch.linalg.vector_norm(scores, dim=(1, 2), keepdim=True) / scores[0].numel() ** 0.5
     odds = scores.mul_(_GAIN / spread.clamp_min(1e-12)).clamp_(-20, 20).exp_()
-    gains = shares.expand(len(odds), 1, -1)
-    for _ in range(_PASSES):
-        gains = shares / ((gains @ odds.mT).reciprocal_() @ odds)
-    return odds.mul_(gains / shares.clamp_min(1e-12))
+    shares = shares.clamp_min(1e-12).expand(len(odds), 1, -1)
+    return odds.mul_(sinkhorn(odds, shares * odds.shape[1], _PASSES, shares) / shares * (shares > 1e-12))
 
 
 def _prepare(one: Scorable, voxels: Array, states: Array, settings: MethodSettings, device: str) -> _Person:
@@ -142,11 +141,7 @@ def _prepare(one: Scorable, voxels: Array, states: Array, settings: MethodSettin
     taught = labelled_rows(participant, one.fitted_labels)
     has_prior = settings.proportions == "training" and participant.tested is None
     shown = participant.usable if has_prior else one.scored
-    pooled = (
-        samples
-        if participant.times is None
-        else time_smoother(participant, settings.smoothing_width) @ samples
-    )
+    pooled = time_smoother(participant, settings.smoothing_width)(samples)
     training = as_floats(np.ascontiguousarray(samples[taught].T), device)
     membership = as_floats(one.labels[taught, None] == states, device)
     is_same = participant.times is None and np.array_equal(taught, shown)

@@ -1,7 +1,7 @@
 """What every aligner offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
@@ -11,8 +11,8 @@ from torch import Tensor
 from ocl_cli.method.alignment.readout import Readout
 from ocl_cli.method.context import Setup
 from ocl_cli.method.encoder import Series
+from ocl_cli.method.numerics.standardise import standardise_like
 from ocl_cli.method.outline import Outline
-from ocl_cli.method.preprocessing.standardise import standardise_like
 from ocl_cli.participant import Array, Labelled, Labels, Participant
 from ocl_cli.progress import Progress
 
@@ -60,6 +60,29 @@ class Alignment:
         return standardise_like(others, self.voxel_scale).matmat(self.filters()) + self.offsets()
 
 
+class Rival(NamedTuple):
+    """The search, where the aligner tried it as well as handing evidence to the encoder."""
+
+    series: list[tuple[Participant, Series]]
+    """What the encoder and the decoder are trained on instead, if it wins."""
+    accuracy: float
+
+
+class CrossFitted(NamedTuple):
+    """Some training participants' labelled coordinates, as noisy as a new one's."""
+
+    series: list[tuple[Participant, Series]]
+    """Those with calibration labels come last."""
+    rivals: dict[str, Rival]
+    """By the mode of the series that they compete with."""
+
+
+def accuracy(scores: Tensor, labels: Tensor, classes: int) -> float:
+    """Of scores (..., k), on the rows whose label (...) is one of the first `classes` states."""
+    rows = (labels >= 0) & (labels < classes)
+    return float(((scores[..., :classes].argmax(-1) == labels) & rows).sum() / rows.sum().clamp_min(1))
+
+
 class Site(NamedTuple):
     """One of the models that are merged."""
 
@@ -82,20 +105,22 @@ class Aligner(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(
-        cls, training: Sequence[Labelled], setup: Setup, progress: Progress
-    ) -> tuple[Self, list[tuple[Participant, Series]]]:
-        """The aligner, and some training participants' labelled coordinates, as noisy as a new one's."""
+    def fit(cls, training: Sequence[Labelled], setup: Setup, progress: Progress) -> tuple[Self, CrossFitted]:
+        """The aligner, and what the encoder and the decoder are trained on."""
+
+    def searching(self, mode: str) -> Self:
+        """The aligner once its `Rival` has won for participants of this mode."""
+        raise NotImplementedError
 
     @abstractmethod
     def align(self, participant: Participant, known: Labels | None, setup: Setup) -> Alignment:
         """Fit one participant's map. `known` holds their calibration labels."""
 
     def freeze(
-        self, participant: Participant, known: Labels | None, setup: Setup, adapt: Callable[[Series], Series]
+        self, participant: Participant, known: Labels | None, adapted: Alignment, setup: Setup
     ) -> Alignment:
-        """As `align`, with what the encoder's `adapt` adds, so that the map alone serves further runs."""
-        return self.align(participant, known, setup)
+        """A map that serves further runs by itself, from the alignment as the encoder has adapted it."""
+        return adapted
 
     @classmethod
     @abstractmethod

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocl_cli.method.alignment.base import Aligner, Alignment, Naming, Site
+from ocl_cli.method.alignment.base import Aligner, Alignment, CrossFitted, Naming, Site
 from ocl_cli.method.context import Setup
 from ocl_cli.method.encoder import Series
-from ocl_cli.method.preprocessing.standardise import standardise
-from ocl_cli.method.preprocessing.voxels import columns_of
+from ocl_cli.method.numerics.standardise import standardise
+from ocl_cli.method.voxels import columns_of
 from ocl_cli.participant import Labelled, Labels, Participant
 from ocl_cli.progress import Progress
 from ocl_cli.settings import remedies
@@ -25,15 +25,13 @@ class IdentityAligner(Aligner):
     can_use = ("common space",)
 
     @classmethod
-    def fit(
-        cls, training: Sequence[Labelled], setup: Setup, progress: Progress
-    ) -> tuple[Self, list[tuple[Participant, Series]]]:
+    def fit(cls, training: Sequence[Labelled], setup: Setup, progress: Progress) -> tuple[Self, CrossFitted]:
         labelled = []
         for one in training:
             labels = torch.as_tensor(setup.states.indices(one.labels), device=setup.device)
             series = cls().align(one.participant, None, setup).series
             labelled.append((one.participant, replace(series, labels=labels)))
-        return cls(), labelled
+        return cls(), CrossFitted(labelled, {})
 
     def align(self, participant: Participant, known: Labels | None, setup: Setup) -> Alignment:
         voxels, classes = setup.voxels_of(participant), len(setup.states.classes)

@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ocl_cli.method.preprocessing.pca import PrincipalComponents, Whitened
+from ocl_cli.method.numerics.pca import PrincipalComponents, Whitened
 
 
 @dataclass(frozen=True)
@@ -80,5 +80,8 @@ class Projection:
     def rmatmat(self, weights: Tensor) -> Tensor:
         return self.features.T @ weights
 
+    def matmat(self, weights: Tensor) -> Tensor:
+        return self.features @ weights
+
     def readout(self, weights: Tensor) -> Readout:
-        return Readout(self.pca, voxel_weights=self.filters @ weights, voxel_values=self.features @ weights)
+        return Readout(self.pca, voxel_weights=self.filters @ weights, voxel_values=self.matmat(weights))

@@ -8,9 +8,9 @@ import torch
 from scipy.special import softmax
 
 from ocl_cli.method.context import Setup
-from ocl_cli.method.decoding.svm import Classifier, fit_classifier, fit_on_evidence
-from ocl_cli.method.records import NOT_STORED
-from ocl_cli.method.weighting import fit_weights
+from ocl_cli.method.numerics.svm import Classifier, fit_classifier, fit_on_evidence
+from ocl_cli.method.numerics.weighting import fit_weights
+from ocl_cli.method.storage.records import NOT_STORED
 from ocl_cli.participant import Array
 
 

@@ -1,35 +1,35 @@
 """The neural encoders, their loss and their training.
 
-`layers` holds the four parts of an OCL layer. `paper` joins them as
-published, and `anchored` so that they work on the anchor's coordinates, after the layers of `adaptation`.
+The default encoder's first layers attend across a participant's `runs` (`adaptation`), and its later ones over
+time (`anchored`). `paper` is the published network, and `layers` holds the parts of an OCL layer.
 """
 
-from ocl_cli.method.encoder.adaptation import Adaptation
+from ocl_cli.method.encoder.adaptation import MODES, Tuning
 from ocl_cli.method.encoder.base import Encoder, encode
 from ocl_cli.method.encoder.building import Smallest, average_encoders, build_encoder, check_start
 from ocl_cli.method.encoder.lags import attention_by_lag
-from ocl_cli.method.encoder.series import OwnSamples, Series, Steps
-from ocl_cli.method.encoder.smoothing import smooth
-from ocl_cli.method.encoder.storage import encoder_state, load_encoder, restore_encoder, save_encoder
+from ocl_cli.method.encoder.series import OwnSamples, Series
 from ocl_cli.method.encoder.training.loop import Trained, train_encoder
+from ocl_cli.method.encoder.training.tuning import fine_tune
+from ocl_cli.method.storage.encoders import encoder_state, load_encoder, restore_encoder, save_encoder
 
 __all__ = [
-    "Adaptation",
+    "MODES",
     "Encoder",
     "OwnSamples",
     "Series",
     "Smallest",
-    "Steps",
     "Trained",
+    "Tuning",
     "attention_by_lag",
     "average_encoders",
     "build_encoder",
     "check_start",
     "encode",
     "encoder_state",
+    "fine_tune",
     "load_encoder",
     "restore_encoder",
     "save_encoder",
-    "smooth",
     "train_encoder",
 ]

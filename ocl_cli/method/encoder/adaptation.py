@@ -1,95 +1,261 @@
-"""The OCL layers that adapt the group's evidence to one participant, by attention across their runs."""
+"""The OCL layers that adapt the group's evidence to a participant, by attention across their runs.
 
-from dataclasses import replace
+With L the evidence, A = 0 at first, and n() scaling to unit mean square, layer t computes
 
+    P = softmax(g (L + A) + b)        b holds back states that exceed their expected number
+    A = keep A + sum over heads of  a n(K P) + b n(K P G) + c n(K L)
+
+K is a head's attention through the participant's own Q. Its value matrix G is the group's mean attention
+between states: a sample that resembles class d in other runs gains evidence for every class that resembles d.
+Known labels replace P, and the evidence always stays in the sum.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from ocl_cli.method.encoder.runs import Runs
 from ocl_cli.method.encoder.series import Series
-from ocl_cli.method.encoder.smoothing import smooth
+from ocl_cli.method.numerics.sinkhorn import as_odds, sinkhorn
+
+HEADS = 2
+GATES = 3 * HEADS + 3
+"""Of one layer: a, b and c for each head, then g, keep, and a common scale of a, b and c."""
+MOST_VALUES = 2**23
+"""Of the Q of all participants in one batch."""
+_SIGNATURE, _HIDDEN = 7 * HEADS + 5, 24
+_UNTRAINED = (0.1, 0.0, 0.15, 0.15, 0.0, -0.1, 0.4, 0.0, 0.0)
+"""The gates before any training. Their proportions did best on real response estimates."""
 
 
-class Adaptation:
-    """Attention through the participant's own Q, with the class evidence as its values.
+@dataclass(frozen=True)
+class OneHead:
+    """The layers of a model of format 2: one head, whose values are the class probabilities."""
 
-    With L the evidence and A = 0 at first, each layer computes
+    floor: float
+    strength: float
+    gain: float
+    layers: int
+    layers_with_labels: int
+    sharpness: float
+    damping: float
+    passes: int
+    final_passes: int
 
-        P = softmax(g (L + A) + b)          b holds back classes that exceed their room
-        O = K (P - its mean in each run)    K = Q diag(e / (e + floor)) Q', and zero within runs
-        A = A + damping (strength O / sd(O) - A)
 
-    where e are the eigenvalues. So samples that resemble those of a class in other runs move toward it,
-    the evidence always stays in the sum, and nothing is clustered from scratch. Known labels replace P.
-    For volumes, P and sd(O) are taken after smoothing in time. B candidate steps can run side by side.
+@dataclass(frozen=True)
+class Tuning:
+    """What a study's training participants changed in the layers. A model has one for each of `MODES`."""
+
+    offsets: Tensor | None = None
+    """(layers, GATES) added to the pretrained gates."""
+    gain: float = 1.0
+    """Turns the output into calibrated log-odds."""
+    one_head: OneHead | None = None
+    """Takes the place of the encoder's gates."""
+
+    @classmethod
+    def merge(cls, parts: Sequence[Self], shares: Sequence[float]) -> "Tuning":
+        """The sites' weighted mean. Single heads count only where no site has the present layers."""
+        if heads := [one.one_head for one in parts if one.one_head and all(one.one_head for one in parts)]:
+            names = ("floor", "strength", "gain")
+            means = np.average([[getattr(one, name) for name in names] for one in heads], 0, shares)
+            return cls(one_head=replace(heads[0], **dict(zip(names, means.tolist(), strict=True))))
+        pairs = [(one, share) for one, share in zip(parts, shares, strict=True) if not one.one_head]
+        total = sum(share for _, share in pairs)
+        offsets = [share / total * one.offsets for one, share in pairs if one.offsets is not None]
+        gain = sum(share * one.gain for one, share in pairs) / total
+        return cls(torch.stack(offsets).sum(0) if offsets else None, gain)
+
+
+MODES = ("plain", "calibrated")
+"""Participants without a label of every class, and those with one."""
+
+
+class Gates(NamedTuple):
+    """What decides one pass through the layers."""
+
+    weights: Tensor
+    """(layers, B, candidates) a and b, in log-odds."""
+    of_evidence: Tensor | None
+    """(layers, B, R, m, k) the terms c n(K L)."""
+    sharpness: Tensor
+    """(layers, B) g."""
+    keep: Tensor
+    """(layers, B)"""
+    passes: int
+    """Sinkhorn's, in each layer."""
+    fresh_passes: int = 0
+    """If any, the output is balanced anew by so many. Otherwise the layers' passes go on."""
+    gain: float = 1.0
+
+
+class Signed(NamedTuple):
+    """A batch, with what the gates are set from. No weight changes any of it."""
+
+    runs: Runs
+    signature: Tensor
+    """(B, _SIGNATURE)"""
+    spread: Tensor
+    """(B,) of the evidence."""
+    attended: Tensor
+    """(B, heads, R m k) each n(K L)."""
+    values: Tensor
+    """(B, heads k, 2 heads k) see `value_matrix`."""
+
+
+class Adaptation(nn.Module):
+    """The gates of the layers: a set for each layer, and a small network that moves them by the signature."""
+
+    def __init__(self, layers: int, passes: int, seed: int) -> None:
+        super().__init__()
+        self.passes, self.gates = passes, nn.Parameter(torch.tensor([_UNTRAINED] * layers))
+        with torch.random.fork_rng(devices=[]):  # So that the other layers' random start is not moved.
+            torch.default_generator.manual_seed(seed)
+            self.hidden, self.output = nn.Linear(_SIGNATURE, _HIDDEN), nn.Linear(_HIDDEN, GATES, bias=False)
+        nn.init.zeros_(self.output.weight)
+
+    def gates_for(self, batch: Signed) -> Tensor:
+        """(B, layers, GATES)"""
+        return self.gates + self.output(self.hidden(batch.signature).tanh())[:, None]
+
+    def departure(self, batch: Signed) -> Tensor:
+        """The mean squared distance of a, b and c from their proportions before any training."""
+        moved = self.gates_for(batch) - self.gates.new_tensor(_UNTRAINED)
+        return moved[..., : 3 * HEADS].square().sum(-1).mean()
+
+    def forward(self, batch: Signed, offsets: Tensor | float = 0.0) -> Tensor:
+        """Log-odds (B, R, m, k). `offsets` (B, layers, GATES) are added to the gates."""
+        raw = (self.gates_for(batch) + offsets).transpose(0, 1)
+        weights = raw[..., : 3 * HEADS] * (raw[..., -1].exp() * batch.spread)[..., None]
+        of_evidence = (weights[..., 2 * HEADS :].transpose(0, 1) @ batch.attended).transpose(0, 1)
+        gates = Gates(
+            weights[..., : 2 * HEADS],
+            of_evidence.unflatten(2, batch.runs.evidence.shape[1:]),
+            raw[..., -3].exp(),
+            raw[..., -2].sigmoid(),
+            self.passes,
+        )
+        return run_layers(batch.runs, gates, batch.values)
+
+
+def run_layers(runs: Runs, gates: Gates, values: Tensor | None) -> Tensor:
+    """Log-odds (B, R, m, k) after the last layer. Without a matrix of `values`, only the terms a n(K P) count."""
+    prior, expected, states = runs.prior[:, None, None], runs.expected[:, None], runs.prior.shape[1]
+    added, gains = torch.zeros_like(runs.evidence), None
+    terms = [None] * len(gates.keep) if gates.of_evidence is None else gates.of_evidence.unbind()
+    sharpness, keep = (part[..., None, None, None].unbind() for part in (gates.sharpness, gates.keep))
+    for layer, weights in enumerate(gates.weights.unbind()):
+        odds = as_odds(torch.addcmul(prior, sharpness[layer], runs.steady(runs.evidence + added)))
+        gains = sinkhorn(odds.detach().flatten(1, 2), expected, gates.passes, gains, runs.open, most=1.0)
+        odds = odds * gains.unsqueeze(1)
+        candidates = _candidates(runs, torch.where(runs.given, runs.known, odds / odds.sum(-1, True)), values)
+        scales = weights * _inverse_spreads(runs, candidates)
+        gathered = (candidates.unflatten(-1, (-1, states)) * scales[:, None, None, :, None]).sum(-2)
+        added = torch.addcmul(
+            gathered if (term := terms[layer]) is None else gathered + term, keep[layer], added
+        )
+    logits = torch.add(prior, runs.evidence + added, alpha=gates.gain)
+    odds = as_odds(runs.steady(logits).detach()).flatten(1, 2)
+    passes, start = (gates.fresh_passes, None) if gates.fresh_passes else (gates.passes, gains)
+    return logits + sinkhorn(odds, expected, passes, start, runs.open, most=1.0).log().unsqueeze(1)
+
+
+def signed(runs: Runs) -> Signed:
+    """The signature says how far a participant's own samples can be trusted beside the evidence.
+
+    It holds what no rotation of the voxels or renaming of the classes changes: how well each kind of term
+    agrees with the evidence, how much of K the group's geometry explains, how flat K's spectrum is, and how
+    strong the evidence is, for how many classes and samples.
     """
+    assert runs.geometry is not None
+    states, samples, values = (
+        runs.prior.shape[1],
+        runs.usable.sum((1, 2)).float(),
+        value_matrix(runs.geometry),
+    )
+    spread = (runs.mean(runs.evidence.square()).mean(1) + 1e-12).sqrt()
+    unit = runs.evidence / spread[:, None, None, None]
+    labels = torch.where(
+        runs.given, runs.known, (runs.steady(runs.evidence) + runs.prior[:, None, None]).softmax(-1)
+    )
+    terms = torch.cat([_candidates(runs, labels, values), runs.attend(runs.steady(unit))], -1)
+    terms = terms.unflatten(-1, (-1, states)) * _inverse_spreads(runs, terms)[:, None, None, :, None]
+    plain, through, attended = terms.split(HEADS, 3)
+    agreement = runs.mean(torch.cat([terms * unit.unsqueeze(3), plain * through], 3).mean(-1))
+    # Averaging in time leaves fewer independent samples, and shortens Q as much.
+    independent = samples * (
+        runs.steady(runs.queries).square().sum((1, 2, 3)) / runs.keys.square().sum((1, 2, 3))
+    )
+    explained = runs.geometry.square().mean((2, 3))
+    distinct = runs.geometry.diagonal(0, 2, 3).square().mean(-1) / (states * explained + 1e-12)
+    of_heads = [
+        (explained * independent[:, None] + 0.05).log() / 2,
+        2 * distinct - 1,
+        ((runs.spectra / samples[:, None, None]).pow(4).sum(-1) * samples[:, None]).log() / 2,
+    ]
+    of_all = [
+        (spread + 0.03).log(),
+        torch.full_like(spread, math.log(states / 8)),
+        (independent / (8 * states)).log(),
+        runs.calibrated,
+        3 * runs.given.sum((1, 2, 3)) / samples,
+    ]
+    signature = torch.cat([2 * agreement, *of_heads, torch.stack(of_all, 1)], 1)
+    return Signed(runs, signature, spread, attended.movedim(3, 1).flatten(2), values)
 
-    def __init__(self, series: Series) -> None:
-        assert series.own is not None
-        self.series, self.own, self.constants = series, series.own, series.own.constants
-        self.given = self.own.known.any(1, keepdim=True)
-        self.open = series.usable & ~self.given[:, 0]
-        runs = series.runs[series.usable].unique()
-        self.runs = [((series.runs == run) & series.usable).nonzero()[:, 0] for run in runs]
-        self.evidence = self.blurred(self.own.evidence[None])
 
-    def log_odds(self) -> Tensor:
-        """(T, k) centred. Unusable samples have the prior alone."""
-        steps = self.own.steps
-        own = self.own_evidence(*(self.evidence.new_tensor([one]) for one in (steps.floor, steps.strength)))
-        steady = steps.gain * (self.evidence + self.blurred(own)) + self.own.prior
-        offsets = self.balance(steady, self.constants.final_passes)[1]
-        logits = steps.gain * (self.own.evidence + own[0]) + offsets[0]
-        logits = logits * self.series.usable[:, None] + self.own.prior
-        return logits - logits.mean(1, keepdim=True)
+def value_matrix(geometry: Tensor) -> Tensor:
+    """(B, heads k, 2 heads k) keeps what each head gathered, and then sends it through that head's G."""
+    count, heads, states, _ = geometry.shape
+    blocks = geometry.movedim(1, -1).diag_embed().permute(0, 3, 1, 4, 2).reshape(count, heads * states, -1)
+    return torch.cat([torch.eye(heads * states, device=geometry.device).expand_as(blocks), blocks], 2)
 
-    def own_evidence(self, floors: Tensor, strengths: Tensor) -> Tensor:
-        """A (B, T, k) after the last layer, for B pairs of a floor and a strength."""
-        constants, evidence = self.constants, self.evidence
-        own = steady = evidence.new_zeros(len(floors), *evidence.shape[1:])
-        if len(self.runs) < 2 or not strengths.any():
-            return own
-        offsets = None
-        for _ in range(constants.calibrated_layers if self.given.any() else constants.adapting_layers):
-            logits = constants.adapting_gain * (evidence + steady) + self.own.prior
-            values, offsets = self.balance(logits, constants.adapting_passes, offsets)
-            gathered = self.attend(torch.where(self.given, self.own.known, values), floors)
-            blurred = self.blurred(gathered)
-            spread = blurred[:, self.open].square().mean((1, 2)).clamp_min(1e-20).sqrt()
-            scale = (strengths / spread)[:, None, None]
-            own = torch.lerp(own, scale * gathered, constants.damping)
-            steady = torch.lerp(steady, scale * blurred, constants.damping)
-        return own
 
-    def attend(self, values: Tensor, floors: Tensor) -> Tensor:
-        """K @ values (B, T, k). Pairs from one run are never used, for they would decode pure noise."""
-        eigenvalues, basis = self.own.eigenvalues, self.own.basis
-        weights = (eigenvalues / (eigenvalues + floors[:, None]))[:, None]
-        centred = [values[:, rows] - values[:, rows].mean(1, keepdim=True) for rows in self.runs]
-        sums = torch.stack([part.mT @ basis[rows] for part, rows in zip(centred, self.runs, strict=True)])
-        gathered = torch.zeros_like(values)
-        for rows, others in zip(self.runs, (sums.sum(0) - sums) * weights, strict=True):
-            gathered[:, rows] = (others @ basis[rows].T).mT
-        return gathered
+@torch.no_grad()
+def adapt(layers: Adaptation | None, people: Sequence[Series], tuning: Tuning) -> list[Series]:
+    """Series with `own` samples, after the layers. Unusable samples have the prior alone."""
+    size = batch_size(people)
+    return [
+        one for at in range(0, len(people), size) for one in _adapt(layers, people[at : at + size], tuning)
+    ]
 
-    def balance(self, logits: Tensor, passes: int, offsets: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Probabilities (..., T, k) and offsets (..., 1, k), by Sinkhorn passes that only ever hold back.
 
-        No class is filled up, so a participant may lack classes or samples.
-        """
-        odds = (logits - logits.amax(-1, keepdim=True)).clamp_min(-30).exp()
-        offsets = torch.zeros_like(odds[..., :1, :]) if offsets is None else offsets
-        if self.own.room is not None:
-            for _ in range(passes):
-                gains = offsets.exp()
-                mass = gains * (self.open / (gains @ odds.mT) @ odds)
-                offsets = self.constants.room_firmness * (offsets - (mass / self.own.room + 1e-6).log())
-                offsets = offsets.clamp_max(0)
-            odds = odds * offsets.exp()
-        return odds / odds.sum(-1, keepdim=True), offsets
+def batch_size(people: Sequence[Series]) -> int:
+    """How many of these fit in one batch."""
+    return max(MOST_VALUES // max((one.own.basis.numel() for one in people if one.own), default=1), 1)
 
-    def blurred(self, logits: Tensor) -> Tensor:
-        """(B, T, k) averaged over nearby volumes, roughly as the later layers will."""
-        if not self.own.seconds:
-            return logits
-        columns = replace(self.series, values=logits.transpose(0, 1).flatten(1), own=None)
-        return smooth(columns, self.own.seconds).unflatten(1, (len(logits), -1)).transpose(0, 1)
+
+def _adapt(layers: Adaptation | None, people: Sequence[Series], tuning: Tuning) -> list[Series]:
+    runs, places = Runs.of(people, single_volumes=True)
+    if head := tuning.one_head:
+        count = head.layers_with_labels if runs.given.any() else head.layers
+        each = runs.prior.new_ones(count, len(people))
+        weights, keep = head.damping * head.strength * each[..., None], (1 - head.damping) * each
+        gates = Gates(weights, None, head.sharpness * each, keep, head.passes, head.final_passes, head.gain)
+        logits = run_layers(runs.with_one_head(head.floor), gates, None)
+    else:
+        assert layers is not None
+        logits = layers(signed(runs), 0.0 if tuning.offsets is None else tuning.offsets)
+    lengths = [len(one) for one in people]
+    values = torch.cat([prior.expand(length, -1) for prior, length in zip(runs.prior, lengths, strict=True)])
+    values[places[runs.usable]] = logits[:, :, -places.shape[2] :][runs.usable]
+    values = tuning.gain * (values - values.mean(1, keepdim=True))
+    return [
+        replace(one, values=own, own=None) for one, own in zip(people, values.split(lengths), strict=True)
+    ]
+
+
+def _candidates(runs: Runs, labels: Tensor, values: Tensor | None) -> Tensor:
+    gathered = runs.attend(labels)
+    return gathered if values is None else (gathered.flatten(1, 2) @ values).unflatten(1, gathered.shape[1:3])
+
+
+def _inverse_spreads(runs: Runs, candidates: Tensor) -> Tensor:
+    """(B, c) for c candidates side by side, (B, R, m, c k)."""
+    return (runs.mean(candidates.square()).unflatten(1, (-1, runs.prior.shape[1])).mean(2) + 1e-16).rsqrt()

@@ -1,6 +1,6 @@
 """All that must be known, besides the weights, to rebuild an encoder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ocl_cli.errors import UsageError
@@ -15,6 +15,7 @@ SMALL = {
 """The last is the published network after an aligner. In a fit, its d is the first of `WIDTHS` that holds
 the states."""
 WIDTHS = (8, 16, 32, 64, 132)
+ADAPTING_LAYERS = 8
 PUBLISHED_SIZE = {"dimensions": 256, "heads": 16, "layers": 32}
 WEIGHT_SETTINGS = ("dimensions", "heads", "layers", "signature_depth")
 """Settings that decide which weights there are."""
@@ -41,6 +42,10 @@ class Architecture:
     aligned: bool = False
     """Whether the published network reads an aligner's log-odds instead of voxels."""
     positions: str = "absolute"
+    adapting_layers: int = 0
+    """Those that attend across runs, with gates of the encoder's own. Encoders of format 1 have none."""
+    adapting_passes: int = 3
+    """Sinkhorn passes in each."""
     reach_seconds: float = 24.0
     """How far a layer that pools over time looks to either side: a long block, or the whole response."""
     reach_samples: int = 32
@@ -68,17 +73,23 @@ class Architecture:
         """Whether attention through the participant's own Q comes first."""
         return self.kind in ("anchored", "smoothing") and self.variant != "no-qr"
 
+    def complete(self) -> "Architecture":
+        """With the layers across runs, if it adapts and lacks them."""
+        return replace(self, adapting_layers=self.adapting_layers or ADAPTING_LAYERS * self.adapts)
+
     @classmethod
     def from_settings(cls, settings: NetworkSettings) -> "Architecture":
         """The architecture that these settings give to a random start."""
         if settings.encoder != "ocl":
             width = settings.smoothing_width if settings.encoder == "smoothing" else None
-            return cls(settings.encoder, dimensions=0, heads=1, layers=0, smoothing_width=width)
+            return cls(settings.encoder, dimensions=0, heads=1, layers=0, smoothing_width=width).complete()
         aligned = settings.published and not settings.reads_voxels
         kind: Literal["anchored", "paper"] = "paper" if settings.published else "anchored"
         size = SMALL["aligned" if aligned else kind] if settings.size == "small" else PUBLISHED_SIZE
         shape: dict[str, Any] = size | given(settings, WEIGHT_SETTINGS + FREE_SETTINGS)
-        return cls(kind, variant=settings.variant, seed=settings.random_seed, aligned=aligned, **shape)
+        return cls(
+            kind, variant=settings.variant, seed=settings.random_seed, aligned=aligned, **shape
+        ).complete()
 
 
 def given(settings: NetworkSettings, names: tuple[str, ...]) -> dict[str, Any]:

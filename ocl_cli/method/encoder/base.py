@@ -1,7 +1,7 @@
 """What all encoders share."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ocl_cli.method.devices import enough_memory
-from ocl_cli.method.encoder.adaptation import Adaptation
+from ocl_cli.method.encoder.adaptation import MODES, Adaptation, Tuning, adapt
 from ocl_cli.method.encoder.architecture import Architecture
 from ocl_cli.method.encoder.series import Series
 
@@ -33,6 +33,13 @@ class Encoder(nn.Module):
         self.saves_memory = False
         """Whether the backward pass recomputes each layer's activations instead of keeping them."""
         self.register_buffer("_placement", torch.empty(0), persistent=False)
+        shape = architecture.adapting_layers, architecture.adapting_passes, architecture.seed
+        self.adaptation = Adaptation(*shape) if architecture.adapting_layers else None
+        """The layers across runs. They come first, and `forward` runs those that follow."""
+
+    def later_weights(self) -> dict[str, Tensor]:
+        """The state of the layers that `forward` runs."""
+        return {name: one for name, one in self.state_dict().items() if not name.startswith("adaptation.")}
 
     @property
     def device(self) -> torch.device:
@@ -53,11 +60,15 @@ class Encoder(nn.Module):
         """The encoder for a study with these labelled series. This one is left as it is."""
         return self
 
-    def adapt(self, series: Series) -> Series:
-        """One participant's series after the layers that read their own samples, which precede `forward`."""
-        if series.own is None or not self.architecture.adapts:
-            return series
-        return replace(series, values=Adaptation(series).log_odds(), own=None)
+    def adapt(self, people: Sequence[Series], tunings: Mapping[str, Tuning]) -> list[Series]:
+        """The series after the layers across runs, under the tuning of each one's mode."""
+        adapted = list(people)
+        for mode in MODES if self.architecture.adapts else ():
+            places = [index for index, one in enumerate(people) if one.mode == mode]
+            chosen = adapt(self.adaptation, [people[index] for index in places], tunings.get(mode, Tuning()))
+            for index, one in zip(places, chosen, strict=True):
+                adapted[index] = one
+        return adapted
 
     def changes_nothing(self, series: Series) -> bool:
         """Whether the output is known to equal the input, so that computing it can be skipped."""
@@ -73,7 +84,7 @@ class Encoder(nn.Module):
 @torch.no_grad()
 def encode(encoder: Encoder, series: Series) -> Tensor:
     """One participant's embeddings (T, d), in the order of their rows and on their device."""
-    series = encoder.adapt(series)
+    [series] = encoder.adapt([series], {})
     if encoder.changes_nothing(series):
         return series.values.float()
     with enough_memory(f"encoding {len(series):,} samples"):

@@ -22,7 +22,7 @@ from ocl_cli.method.encoder.architecture import (
     given,
 )
 from ocl_cli.method.encoder.base import Encoder
-from ocl_cli.method.encoder.storage import digest, load_encoder, made_by_pretraining, new_encoder
+from ocl_cli.method.storage.encoders import digest, load_encoder, made_by_pretraining, new_encoder
 from ocl_cli.settings import remedies
 from ocl_cli.settings.network import NetworkSettings
 
@@ -50,7 +50,7 @@ def check_start(settings: NetworkSettings, data: Smallest) -> None:
 def build_encoder(settings: NetworkSettings, device: str, data: Smallest | None = None) -> Encoder:
     """The encoder that fitting starts from."""
     encoder = _start(_sized(settings, data, logger.warning) if data else settings, logger.warning)
-    encoder.start = digest(encoder.state_dict())
+    encoder.start = digest(encoder.later_weights())
     with enough_memory("loading the encoder"):
         return encoder.to(device)
 
@@ -85,7 +85,9 @@ def _lowered(shape: Architecture, needed: int, data: Smallest, warn: Callable[..
 
 def _start(settings: NetworkSettings, warn: Callable[..., None]) -> Encoder:
     """The pretrained encoder that the settings name, or a random one."""
-    if settings.encoder != "ocl" or settings.init == "random":
+    if settings.encoder != "ocl":
+        return with_shipped_adaptation(new_encoder(Architecture.from_settings(settings)))
+    if settings.init == "random":
         return new_encoder(Architecture.from_settings(settings))
     shipped = settings.init == "zero"
     folder = _zero_folder(settings) if shipped else Path(settings.init).expanduser()
@@ -102,15 +104,22 @@ def _start(settings: NetworkSettings, warn: Callable[..., None]) -> Encoder:
             "`ocl pretrain` makes a start for other settings.",
             conflicts[0],
         )
-        return new_encoder(Architecture.from_settings(settings))
+        return with_shipped_adaptation(new_encoder(Architecture.from_settings(settings)))
     if conflicts:
         raise DataError(
             f"The encoder in {settings.init} was made with {', '.join(conflicts)}.\n"
             "Give the same here, or pretrain another with the settings that you want."
         )
-    encoder = new_encoder(replace(stored.architecture, **given(settings, FREE_SETTINGS)))
-    encoder.load_state_dict(stored.state_dict())
+    encoder = new_encoder(replace(stored.architecture, **given(settings, FREE_SETTINGS)).complete())
+    encoder.load_state_dict(encoder.state_dict() | stored.state_dict())
     encoder.pretrained = True
+    return encoder if stored.adaptation else with_shipped_adaptation(encoder)
+
+
+def with_shipped_adaptation(encoder: Encoder) -> Encoder:
+    """The encoder, whose layers across runs are now OCL_zero's. No setting changes their shape."""
+    if encoder.adaptation and (shipped := _shipped(ZERO_FOLDER).adaptation):
+        encoder.adaptation.load_state_dict(shipped.state_dict())
     return encoder
 
 
@@ -143,21 +152,19 @@ def average_encoders(encoders: Sequence[Encoder], weights: Sequence[float]) -> E
     """The weighted mean of encoders that were fitted from one start."""
     for other in encoders[1:]:
         _check_averageable(encoders[0], other)
-    average = copy.deepcopy(encoders[0])
-    shares = [float(weight) / float(sum(weights)) for weight in weights]
-    first = encoders[0].state_dict()
-    for encoder, share in zip(encoders, shares, strict=True):
-        for (name, mean), own in zip(
-            average.state_dict().items(), encoder.state_dict().values(), strict=True
-        ):
-            mean.add_(
-                own.to(mean.device) - first[name], alpha=share
-            )  # Equal weights stay exactly as they are.
+    # An encoder of format 1 lacks the layers across runs, so it has no say in them.
+    average = copy.deepcopy(max(encoders, key=lambda one: one.architecture.adapting_layers))
+    states = [one.state_dict() for one in encoders]
+    for name, mean in average.state_dict().items():
+        parts = [(own[name], weight) for own, weight in zip(states, weights, strict=True) if name in own]
+        total = float(sum(weight for _, weight in parts))
+        # As differences from the first, so that equal weights stay exactly as they are.
+        mean += sum(float(weight) / total * (own.to(mean.device) - mean) for own, weight in parts)
     return average
 
 
 def _check_averageable(first: Encoder, other: Encoder) -> None:
-    ours, theirs = asdict(first.architecture), asdict(other.architecture)
+    ours, theirs = (asdict(one.architecture.complete()) for one in (first, other))
     differences = [f"{name} {ours[name]} and {theirs[name]}" for name in ours if ours[name] != theirs[name]]
     if any(ours[name] != theirs[name] for name in ours if name != "seed"):
         raise DataError(

@@ -1,10 +1,10 @@
 """Encoders without weights, against which the learned ones are measured."""
 
+import torch
 from torch import Tensor
 
 from ocl_cli.method.encoder.base import Encoder
 from ocl_cli.method.encoder.series import Series
-from ocl_cli.method.encoder.smoothing import smooth_batch
 
 
 class IdentityEncoder(Encoder):
@@ -19,6 +19,6 @@ class SmoothingEncoder(Encoder):
 
     def forward(self, series: Series) -> Tensor:
         assert self.architecture.smoothing_width is not None
-        return (
-            series.values if series.times is None else smooth_batch(series, self.architecture.smoothing_width)
+        return torch.stack(
+            [series[index].smoothed(self.architecture.smoothing_width) for index in range(len(series))]
         )

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocl_cli.method.constants import Constants
 from ocl_cli.method.devices import as_floats
+from ocl_cli.method.numerics.smoothing import Smoother
 from ocl_cli.participant import Participant
 
 NO_LABEL = -1
@@ -17,37 +17,29 @@ NO_LABEL = -1
 
 
 @dataclass(frozen=True)
-class Steps:
-    """How far adaptation goes. The training participants decide it."""
-
-    floor: float
-    """Components with less than this share of the mean eigenvalue count less in the attention."""
-    strength: float
-    """The spread, in log-odds, that a participant's own samples add to the evidence."""
-    gain: float
-    """Turns the sum into log-odds."""
-
-
-@dataclass(frozen=True)
 class OwnSamples:
-    """What the layers that adapt the evidence to one participant read."""
+    """What the aligner hands to the layers that attend across one participant's runs."""
 
     basis: Tensor
     """(T, r) Q, the orthonormal factor of the participant's standardised samples."""
     eigenvalues: Tensor
     """(r,) of its columns, relative to the mean."""
     evidence: Tensor
-    """(T, k) log-odds, without any prior."""
+    """(T, k) centred log-odds, without any prior."""
     prior: Tensor
     """(k,) the log-odds of a sample about which nothing is known."""
     known: Tensor
     """(T, k) one-hot calibration labels; zero rows elsewhere."""
-    room: Tensor | None
-    """(k,) how many of the other samples each state is expected to have at most; None to assume nothing."""
-    seconds: float
-    """How far evidence is smoothed in time before it becomes a soft label."""
-    steps: Steps
-    constants: Constants
+    calibrated: bool
+    """Whether those show every class, and so are part of the evidence."""
+    expected: Tensor
+    """(k,) how many of the other samples each state is expected to have at most. It may be infinite."""
+    floors: tuple[float, ...]
+    """For each head: components with less than this share of the mean eigenvalue count less in it."""
+    geometry: Tensor | None
+    """(heads, k, k) the group's mean attention between each pair of states; None in models of format 2."""
+    smoother: Smoother | None
+    """For volumes, how evidence is averaged in time before it becomes a soft label."""
 
 
 @dataclass(frozen=True)
@@ -99,12 +91,25 @@ class Series:
         return self.labels.masked_fill(~self.usable, NO_LABEL)
 
     @property
+    def mode(self) -> str | None:
+        """`calibrated` or `plain` while the layers across runs are still to come, and else None."""
+        return None if self.own is None else "calibrated" if self.own.calibrated else "plain"
+
+    @property
     def events(self) -> Tensor | None:
         """For volumes in canonical order, a number for each stretch with one label in one run."""
         if self.times is None or self.labels is None:
             return None
         changes = (self.labels.diff() != 0) | (self.runs.diff() != 0)
         return torch.nn.functional.pad(changes, (1, 0)).cumsum(-1)
+
+    def smoother(self, seconds: float) -> Smoother | None:
+        """A Gaussian of this SD over one participant's volumes; None for rows without times."""
+        return None if self.times is None else Smoother(self.times, self.runs, self.usable, seconds)
+
+    def smoothed(self, seconds: float) -> Tensor:
+        """The values under that Gaussian. Rows without times stay as they are."""
+        return smoother(self.values.float()) if (smoother := self.smoother(seconds)) else self.values
 
     def canonical_order(self) -> Tensor:
         """Row numbers by run and time, or by length where there are no times: never by stored position."""

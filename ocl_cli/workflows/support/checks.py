@@ -17,7 +17,7 @@ from ocl_cli.method.alignment.anchor.aligner import Anchor
 from ocl_cli.method.alignment.evidence.stimulus import SharedStimulus
 from ocl_cli.method.model import NOT_LINEAR
 from ocl_cli.method.planning import Outline, check_model, check_plan, has_linear_map
-from ocl_cli.method.preprocessing.voxels import common_voxels
+from ocl_cli.method.voxels import common_voxels
 from ocl_cli.participant import classes_beyond
 from ocl_cli.settings import remedies
 from ocl_cli.settings.method import MethodSettings

@@ -9,8 +9,8 @@ from ocl_cli.bids.derivatives.records import has_shape, read_record
 from ocl_cli.bids.loading.digests import content_digest
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.method import Model, load_model
-from ocl_cli.method.encoder.storage import WEIGHTS_FILE
-from ocl_cli.method.storage import DESCRIPTION_FILE
+from ocl_cli.method.storage.encoders import WEIGHTS_FILE
+from ocl_cli.method.storage.models import DESCRIPTION_FILE
 from ocl_cli.settings.idle import Idle
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings

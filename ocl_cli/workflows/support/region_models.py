@@ -24,8 +24,9 @@ from ocl_cli.evaluation.cross_validation.runner import caught_warnings
 from ocl_cli.executors import LocalExecutor
 from ocl_cli.findings import listed
 from ocl_cli.imaging.atlases import by_number_too
-from ocl_cli.method import Model, fit_by_site, load_model, piecewise, save_model
-from ocl_cli.method.encoder import storage
+from ocl_cli.method import Model, fit_by_site, load_model, save_model
+from ocl_cli.method.alignment import piecewise
+from ocl_cli.method.storage import encoders as storage
 from ocl_cli.participant import Labelled
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.workflows.support.analysis import Analysis

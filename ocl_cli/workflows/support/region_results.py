@@ -13,7 +13,8 @@ from ocl_cli.bids.loading.digests import digest
 from ocl_cli.bids.loading.recording import usable_regions
 from ocl_cli.errors import DataError
 from ocl_cli.imaging.atlases import ALL, by_number_too
-from ocl_cli.method import Model, piecewise
+from ocl_cli.method import Model
+from ocl_cli.method.alignment import piecewise
 from ocl_cli.warnings import LeakageWarning
 from ocl_cli.workflows.support.analysis import Analysis
 from ocl_cli.workflows.support.region_models import RegionModels

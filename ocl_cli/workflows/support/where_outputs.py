@@ -17,7 +17,7 @@ from ocl_cli.evaluation.regions.results import RegionResults
 from ocl_cli.evaluation.statistics import LEVEL
 from ocl_cli.imaging.atlases import ALL
 from ocl_cli.imaging.grids import VolumeGrid
-from ocl_cli.method.preprocessing.voxels import common_space
+from ocl_cli.method.voxels import common_space
 from ocl_cli.participant import Array
 from ocl_cli.report.brain_figures import brain_figure
 from ocl_cli.report.model_figures import map_figure

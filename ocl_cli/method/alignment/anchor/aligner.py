@@ -1,7 +1,7 @@
 """The anchor as an aligner."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
@@ -15,11 +15,11 @@ from ocl_cli.errors import DataError
 from ocl_cli.method.alignment.anchor.cross_fitting import cross_fit
 from ocl_cli.method.alignment.anchor.features import Features
 from ocl_cli.method.alignment.anchor.freezing import frozen
-from ocl_cli.method.alignment.anchor.group import GroupStatistics, Route
+from ocl_cli.method.alignment.anchor.group import GroupStatistics, merged_weights
 from ocl_cli.method.alignment.anchor.posterior import Posterior
 from ocl_cli.method.alignment.anchor.summing import sum_up
 from ocl_cli.method.alignment.anchor.switching import assess_naming
-from ocl_cli.method.alignment.base import Aligner, Alignment, Naming, Site
+from ocl_cli.method.alignment.base import Aligner, Alignment, CrossFitted, Naming, Site
 from ocl_cli.method.alignment.evidence import SharedStimulus
 from ocl_cli.method.alignment.evidence.synchrony import NOT_SYNCHRONISED
 from ocl_cli.method.alignment.readout import Readout
@@ -41,16 +41,21 @@ class Anchor(GroupStatistics, Aligner):
     uses_calibration = has_class_columns = True
 
     @classmethod
-    def fit(
-        cls, training: Sequence[Labelled], setup: Setup, progress: Progress
-    ) -> tuple[Self, list[tuple[Participant, Series]]]:
+    def fit(cls, training: Sequence[Labelled], setup: Setup, progress: Progress) -> tuple[Self, CrossFitted]:
         kept = _representatives(training, setup.constants.most_cross_fitted)
         group, contributions = sum_up(training, kept, setup, progress)
-        group, series = cross_fit(group, contributions, progress) if setup.states.classes else (group, [])
+        group, series = (
+            cross_fit(group, contributions, progress)
+            if setup.states.classes
+            else (group, CrossFitted([], {}))
+        )
         anchor = cls(**vars(group))
         for note in anchor._notes:
             logger.warning(note)
         return anchor, series
+
+    def searching(self, mode: str) -> Self:
+        return replace(self, weights=None) if mode == "plain" else replace(self, calibrated_weights=None)
 
     def align(self, participant: Participant, known: Labels | None, setup: Setup) -> Alignment:
         objections = self._objections(participant, setup)
@@ -78,9 +83,11 @@ class Anchor(GroupStatistics, Aligner):
             naming = Naming(np.eye(0), () if unused or self._notes else (SharedStimulus.name,))
             return Alignment(Series.of(participant, labels), naming, (), components)
         posterior, own, chances = Posterior.of(self, features, labels, unused), None, None
-        if route := posterior.route:
-            naming = assess_naming(posterior, None)
-            return Alignment(posterior.routed(route), naming, posterior.route_terms(route), components)
+        if weights := posterior.weights:
+            heads = self.head_geometry
+            geometry = heads.expected(len(classes), self.proportions, setup.constants) if heads else None
+            series, naming = posterior.handed_over(weights, geometry), assess_naming(posterior, None)
+            return Alignment(series, naming, posterior.weighted(weights), components)
         if posterior.mean_field is not None:
             inferred, chances = posterior.infer(setup.settings.restarts)
             own = posterior.own_patterns(inferred)
@@ -89,17 +96,14 @@ class Anchor(GroupStatistics, Aligner):
         return Alignment(series, assess_naming(posterior, chances), terms, components)
 
     def freeze(
-        self, participant: Participant, known: Labels | None, setup: Setup, adapt: Callable[[Series], Series]
+        self, participant: Participant, known: Labels | None, adapted: Alignment, setup: Setup
     ) -> Alignment:
-        alignment = self.align(participant, known, setup)
         if not setup.states.classes:
-            return alignment
+            return adapted
         known = unknown_labels(len(participant)) if known is None else known
         labels = setup.states.one_hot(Labelled(participant, known), setup.device)
-        if (alignment.series.usable & ~labels.any(1)).any():
-            alignment = replace(alignment, series=adapt(alignment.series))
         features, unused = Features(participant, self, setup), self._objections(participant, setup)
-        return frozen(Posterior.of(self, features, labels, unused), alignment)
+        return frozen(Posterior.of(self, features, labels, unused), adapted)
 
     @classmethod
     def merge(cls, sites: Sequence[Site], setup: Setup) -> Self:
@@ -126,6 +130,7 @@ class Anchor(GroupStatistics, Aligner):
         holds = all(anchor.decisive(setup.constants) <= set(evidence) for anchor in anchors)
         means = ("bin_seconds", "temporal_coupling", "own_weight", "run_length")
         shares = [site.share for site in sites]
+        heads = [one.head_geometry.placed(site.places) for one, site in pairs if one.head_geometry]
         return cls(
             proportions=reduce(add, [site.share * site.places @ one.proportions for one, site in pairs]),
             geometry=reduce(add, [one.geometry.placed(site.places) for one, site in pairs]),
@@ -136,8 +141,9 @@ class Anchor(GroupStatistics, Aligner):
             dropped_components=min(anchor.dropped_components for anchor in anchors),
             switched=sum(anchor.switched for anchor in anchors) * holds,
             tried=sum(anchor.tried for anchor in anchors) * holds,
-            route=Route.merge([anchor.route for anchor in anchors], shares),
-            calibrated_route=Route.merge([anchor.calibrated_route for anchor in anchors], shares),
+            head_geometry=reduce(add, heads) if heads else None,
+            weights=merged_weights([anchor.weights for anchor in anchors], shares),
+            calibrated_weights=merged_weights([anchor.calibrated_weights for anchor in anchors], shares),
             **{name: sum(site.share * getattr(one, name) for one, site in pairs) for name in means},
         )
 

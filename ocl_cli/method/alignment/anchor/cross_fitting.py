@@ -9,15 +9,26 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
-from ocl_cli.method.alignment.anchor.group import GroupStatistics
+from ocl_cli.method.alignment.anchor.group import GroupStatistics, Weights
 from ocl_cli.method.alignment.anchor.inference import matching
 from ocl_cli.method.alignment.anchor.posterior import Posterior
-from ocl_cli.method.alignment.anchor.routing import accuracy, own_ceiling, tune_route
+from ocl_cli.method.alignment.anchor.second_moment import SecondMoment
 from ocl_cli.method.alignment.anchor.summing import Contribution
-from ocl_cli.method.alignment.anchor.weighing import Logits, weigh_calibration, weigh_evidence, weigh_together
+from ocl_cli.method.alignment.anchor.weighing import (
+    Logits,
+    weigh_calibration,
+    weigh_evidence,
+    weigh_for_encoder,
+    weigh_together,
+)
+from ocl_cli.method.alignment.base import CrossFitted, Rival, accuracy
 from ocl_cli.method.alignment.evidence import Calibration
 from ocl_cli.method.alignment.readout import Readout
+from ocl_cli.method.context import Setup
+from ocl_cli.method.encoder.adaptation import batch_size
+from ocl_cli.method.encoder.runs import Runs
 from ocl_cli.method.encoder.series import NO_LABEL, Series
 from ocl_cli.participant import Participant
 from ocl_cli.progress import Progress
@@ -25,36 +36,45 @@ from ocl_cli.progress import Progress
 
 def cross_fit(
     group: GroupStatistics, people: Sequence[Contribution], progress: Progress
-) -> tuple[GroupStatistics, list[tuple[Participant, Series]]]:
-    """Weigh the evidence, and choose between adaptation and the search, without and with calibration.
+) -> tuple[GroupStatistics, CrossFitted]:
+    """Weigh the evidence, without and with calibration, and try the search where it could do better.
 
     Returns
     -------
-    The statistics with what was learned, and the people's labelled series on the chosen routes.
+    The statistics with what was learned, and the people's labelled series.
     """
     constants, labels = people[0].features.setup.constants, [one.labels for one in people]
     blind = [Posterior.of(one.others(group), one.features, torch.zeros_like(one.labels)) for one in people]
     logits = [{name: own.features.blurred(r.values) for name, r in own.readouts.items()} for own in blind]
     group = weigh_evidence(group, logits, labels, constants)
-    left_out = LeftOut(people, blind, labels)
-    route, adapted = None, 0.0
-    series: list[Series] = []
-    if constants.adapts and group.naming and len(people) > 1:
-        route, adapted = tune_route(list(left_out.under(group)), labels)
-    if (
-        not route
-        or own_ceiling(list(left_out.under(group)), labels, route) > adapted + constants.search_margin
-    ):
-        group, series, searched = _search(group, left_out, logits, progress)
-        route = route if adapted >= searched else None
-    if route:
-        group, series = replace(group, route=route), [one.routed(route) for one in left_out.under(group)]
-    calibrated = left_out.calibrated()
-    group = _calibrate(group, calibrated)
-    labelled = left_out.labelled(series)
-    if route := group.calibrated_route:
-        labelled += calibrated.labelled([one.routed(route) for one in calibrated.under(group)])
-    return group, labelled
+    left_out, series, rivals = LeftOut(people, blind, labels), [], {}
+    if group.naming and len(people) > 1:
+        group = replace(group, weights=weigh_for_encoder(blind, labels, group))
+        series = left_out.handed_over(group, group.weights)
+    if searches := not series or _may_cluster([own for _, own in series], people[0].features.setup):
+        group, searched, right = _search(group, left_out, logits, progress)
+        if series:
+            rivals["plain"] = Rival(left_out.labelled(searched), right)
+        else:
+            series = left_out.labelled(searched)
+    if (calibrated := left_out.calibrated()).people:
+        weights = weigh_for_encoder(calibrated.posteriors, calibrated.labels, group)
+        group = replace(group, calibrated_weights=weights)
+        series += calibrated.handed_over(group, weights)
+        if searches:
+            group, right = _search_with_labels(group, calibrated)
+            rivals["calibrated"] = Rival([], right)
+    return group, CrossFitted(series, rivals)
+
+
+def _may_cluster(people: Sequence[Series], setup: Setup) -> bool:
+    """Whether own patterns, given the other runs' labels that a search must guess, far outdo the evidence."""
+    runs, classes = Runs.of(people[: batch_size(people)])[0], len(setup.states.classes)
+    truth = one_hot(runs.labels + 1, len(setup.states) + 1)[..., 1:].float()
+    own = runs.attend(truth / truth.sum((1, 2), keepdim=True).clamp_min(1))[..., : len(setup.states)]
+    ceiling, evidence = (accuracy(scores, runs.labels, classes) for scores in (own, runs.evidence))
+    is_clear = (classes * ceiling - 1) / (classes - 1) > setup.constants.clear_patterns
+    return is_clear and ceiling > evidence + setup.constants.search_margin
 
 
 @dataclass(frozen=True)
@@ -71,10 +91,24 @@ class LeftOut:
         for one, posterior in zip(self.people, self.posteriors, strict=True):
             yield replace(posterior, group=one.others(group, templates=False))
 
+    def handed_over(
+        self, group: GroupStatistics, weights: Weights | None
+    ) -> list[tuple[Participant, Series]]:
+        """Their labelled evidence for the encoder, each with the geometry of the others."""
+        assert group.head_geometry is not None and weights is not None
+        setup, own = (
+            self.people[0].features.setup,
+            SecondMoment.stacked([one.head_geometry for one in self.people]),
+        )
+        others = group.head_geometry.without(own)
+        geometries = others.expected(len(setup.states.classes), group.proportions, setup.constants)
+        pairs = zip(self.posteriors, geometries, strict=True)
+        return self.labelled([one.handed_over(weights, geometry) for one, geometry in pairs])
+
     def labelled(self, series: Sequence[Series]) -> list[tuple[Participant, Series]]:
         """Each participant with their series, and its labels."""
         return [
-            (one.features.participant, replace(own, labels=torch.where(y.any(1), y.argmax(1), NO_LABEL)))
+            (one.features.participant, replace(own, labels=_numbers(y)))
             for one, own, y in zip(self.people, series, self.labels, strict=True)
         ]
 
@@ -128,26 +162,24 @@ def _searched(
     for one, own, truth in zip(left_out.under(group), patterns, left_out.labels, strict=True):
         series.append(Series.of(one.features.participant, one.log_odds(one.terms(own))))
         classes = len(one.features.setup.states.classes)
-        right += float(accuracy(one.features.blurred(series[-1].values), truth, classes)) / len(patterns)
+        right += accuracy(one.features.blurred(series[-1].values), _numbers(truth), classes) / len(patterns)
     return series, right
 
 
-def _calibrate(group: GroupStatistics, left_out: LeftOut) -> GroupStatistics:
-    """The statistics with the weights, and perhaps a route, for somebody with calibration runs."""
-    if not left_out.people:
-        return group
-    constants, route, adapted = left_out.people[0].features.setup.constants, None, 0.0
-    if constants.adapts:
-        route, adapted = tune_route(list(left_out.under(group)), left_out.labels)
-    if not group.route:
-        patterns = [
-            one.own_patterns(one.infer(one.features.setup.settings.restarts)[0]) if one.mean_field else None
-            for one in left_out.under(group)
-        ]
-        if not group.decisive(constants):
-            group = weigh_calibration(group, left_out.posteriors, patterns, left_out.labels, constants)
-        route = route if adapted > _searched(left_out, group, patterns)[1] else None
-    return replace(group, calibrated_route=route)
+def _search_with_labels(group: GroupStatistics, left_out: LeftOut) -> tuple[GroupStatistics, float]:
+    """The statistics with the search's weights for somebody with calibration runs, and its accuracy."""
+    setup = left_out.people[0].features.setup
+    patterns = [
+        one.own_patterns(one.infer(setup.settings.restarts)[0]) if one.mean_field else None
+        for one in left_out.under(group)
+    ]
+    if not group.decisive(setup.constants):
+        group = weigh_calibration(group, left_out.posteriors, patterns, left_out.labels, setup.constants)
+    return group, _searched(left_out, group, patterns)[1]
+
+
+def _numbers(labels: Tensor) -> Tensor:
+    return torch.where(labels.any(1), labels.argmax(1), NO_LABEL)
 
 
 def _infer_and_correct(

@@ -10,8 +10,9 @@ from ocl_cli.method.alignment.anchor.group import GroupStatistics
 from ocl_cli.method.alignment.anchor.kernel import CrossRunKernel
 from ocl_cli.method.alignment.evidence.base import FeatureSpace
 from ocl_cli.method.context import Setup
-from ocl_cli.method.encoder import Series, smooth
-from ocl_cli.method.preprocessing.pca import Whitened
+from ocl_cli.method.encoder import Series
+from ocl_cli.method.numerics.pca import Whitened
+from ocl_cli.method.numerics.smoothing import Smoother
 from ocl_cli.participant import Participant
 
 
@@ -60,8 +61,14 @@ class Features:
 
         Evidence is weighed after this, for errors that last a whole block count more than passing ones.
         """
-        seconds = self.group.temporal_coupling * self.group.bin_seconds
-        return smooth(Series.of(self.participant, logits), seconds) if seconds else logits
+        return self.smoother(logits) if self.smoother else logits
+
+    @cached_property
+    def smoother(self) -> Smoother | None:
+        """What `blurred` applies; None for samples that are not pooled in time."""
+        if not (seconds := self.group.temporal_coupling * self.group.bin_seconds):
+            return None
+        return Series.of(self.participant, self.whitened().pca.basis).smoother(seconds)
 
     def _scores(self, whitened: Whitened) -> Tensor:
         scores = whitened.scores

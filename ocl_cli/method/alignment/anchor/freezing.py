@@ -15,10 +15,10 @@ from ocl_cli.method.alignment.anchor.posterior import Posterior
 from ocl_cli.method.alignment.base import Alignment, Naming
 from ocl_cli.method.alignment.evidence import Calibration
 from ocl_cli.method.alignment.readout import Readout
-from ocl_cli.method.constants import Constants
 from ocl_cli.method.encoder import Series
-from ocl_cli.method.preprocessing.pca import PrincipalComponents, decompose
-from ocl_cli.method.weighting import fit_weights
+from ocl_cli.method.numerics.pca import decompose
+from ocl_cli.method.numerics.ridge import Ridge
+from ocl_cli.method.numerics.weighting import fit_weights
 
 
 def frozen(posterior: Posterior, alignment: Alignment) -> Alignment:
@@ -71,42 +71,16 @@ def _own_patterns(posterior: Posterior, labels: Tensor, has_runs: bool) -> Reado
     targets = means @ group.geometry.expected(len(setup.states.classes), group.proportions, constants)
     data = pca.data
     targets = (targets - data.membership @ (data.averaging @ targets)) * (data.row_scale > 0)[:, None]
-    ridge = _Ridge(pca, targets, constants)
+    ridge = Ridge(pca, targets, constants.kernel_ridge, constants.least_spread)
     filters, values = ridge.filters(), ridge.without_runs() if has_runs else ridge.without_samples()
     if has_runs and (between := data.rmatmat(means).square().sum(1)).any():
         emphasis = 1 + between / between[data.voxel_scale > 0].mean()
         stressed = decompose(replace(data, voxel_scale=data.voxel_scale * emphasis), constants)
-        filters = emphasis[:, None] * _Ridge(stressed, targets, constants).filters()
+        filters = (
+            emphasis[:, None]
+            * Ridge(stressed, targets, constants.kernel_ridge, constants.least_spread).filters()
+        )
     return Readout(pca, voxel_weights=filters, voxel_values=values)
-
-
-class _Ridge:
-    """From X = U S V' to targets Y (T, k), with the hat matrix H. Each class's fit has unit spread."""
-
-    def __init__(self, pca: PrincipalComponents, targets: Tensor, constants: Constants) -> None:
-        penalty = constants.kernel_ridge * pca.mean_eigenvalue
-        self.pca, self.shrinkage = pca, pca.eigenvalues / (pca.eigenvalues + penalty)
-        loadings = self.shrinkage[:, None] * (pca.basis.T @ targets)
-        spread = (loadings.square().sum(0) / len(targets)).sqrt()
-        spread = spread.clamp_min(constants.least_spread * spread.mean() + 1e-12)
-        self.loadings, self.targets = loadings / spread, targets / spread
-
-    def filters(self) -> Tensor:
-        return Readout(self.pca, self.loadings).filters()
-
-    def without_runs(self) -> Tensor:
-        """(T, k) each run's values from a fit without it: (I - H_rr)^-1 (H Y - H_rr Y_r)."""
-        values = self.pca.basis @ self.loadings
-        for run in self.pca.data.membership.T.bool():
-            hat = self.pca.basis[run] * self.shrinkage @ self.pca.basis[run].T
-            identity = torch.eye(len(hat), device=hat.device)
-            values[run] = torch.linalg.solve(identity - hat, values[run] - hat @ self.targets[run])
-        return values
-
-    def without_samples(self) -> Tensor:
-        """(T, k) the same for single samples."""
-        hat = (self.pca.basis.square() @ self.shrinkage)[:, None]
-        return (self.pca.basis @ self.loadings - hat * self.targets) / (1 - hat)
 
 
 def _naming(posterior: Posterior, naming: Naming) -> Naming:

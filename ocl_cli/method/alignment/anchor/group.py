@@ -1,36 +1,26 @@
 """What the anchor keeps of the training participants."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 
-import numpy as np
 from torch import Tensor
 
 from ocl_cli.method.alignment.anchor.second_moment import SecondMoment
 from ocl_cli.method.alignment.evidence import Evidence
 from ocl_cli.method.constants import Constants
-from ocl_cli.method.encoder import Steps
-from ocl_cli.method.records import stored_as
+from ocl_cli.method.storage.records import stored_as
+
+Weights = dict[str, float]
+"""For each kind of evidence."""
 
 
-@dataclass(frozen=True)
-class Route:
-    """How a participant's evidence is weighed, and then adapted by the encoder, with no search."""
-
-    weights: dict[str, float]
-    """For each kind of evidence."""
-    steps: Steps
-
-    @classmethod
-    def merge(cls, routes: Sequence["Route | None"], shares: Sequence[float]) -> "Route | None":
-        """The sites' mean, if sites with at least half of the participants chose a route."""
-        chosen = [(route, share) for route, share in zip(routes, shares, strict=True) if route]
-        if (total := sum(share for _, share in chosen)) < 0.5:
-            return None
-        names = sorted({name for route, _ in chosen for name in route.weights})
-        weights = {n: sum(share * route.weights.get(n, 0) for route, share in chosen) / total for n in names}
-        steps = sum(share / total * np.array(astuple(route.steps)) for route, share in chosen)
-        return cls(weights, Steps(*np.asarray(steps).tolist()))
+def merged_weights(sites: Sequence[Weights | None], shares: Sequence[float]) -> Weights | None:
+    """The sites' mean, if sites with at least half of the participants have any."""
+    chosen = [(weights, share) for weights, share in zip(sites, shares, strict=True) if weights]
+    if (total := sum(share for _, share in chosen)) < 0.5:
+        return None
+    names = sorted({name for weights, _ in chosen for name in weights})
+    return {name: sum(share * weights.get(name, 0) for weights, share in chosen) / total for name in names}
 
 
 @dataclass(frozen=True)
@@ -61,10 +51,12 @@ class GroupStatistics:
     tried: int = 0
     run_length: float = 0.0
     """The mean number of usable samples in a run."""
-    route: Route | None = None
-    """For somebody without a label of every class. None where the search did better."""
-    calibrated_route: Route | None = None
-    """Likewise for somebody with them."""
+    head_geometry: SecondMoment | None = None
+    """In each head of the encoder's attention across runs. Models of formats 1 and 2 have none."""
+    weights: Weights | None = field(default=None, metadata=stored_as("route"))
+    """Of the evidence that the encoder is handed, without a label of every class. None where the search runs."""
+    calibrated_weights: Weights | None = field(default=None, metadata=stored_as("calibrated_route"))
+    """Likewise for somebody with such labels."""
 
     @property
     def naming(self) -> set[str]:

@@ -83,7 +83,7 @@ class MeanField:
         return max(1 - float(self.geometry.square().mean()), self.constants.least_noise)
 
     def _steps(self, labels: Tensor, count: int, first: float = 1.0, own_share: float = 0.0) -> Tensor:
-        offsets = torch.zeros_like(labels[..., :1])
+        gains = None
         for step in range(count):
             inverse_temperature = min(
                 1.0, first + (1 - first) * step / (self.constants.annealing_share * count)
@@ -93,7 +93,7 @@ class MeanField:
             )
             if self._any_known:
                 logits = torch.where(self._is_known, self.known.clamp_min(1e-20).log(), logits)
-            update, offsets = self.proportions.balance(logits, offsets)
+            update, gains = self.proportions.balance(logits, gains)
             labels = torch.lerp(labels, self._clamp(update), self.constants.damping)
         return labels
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ocl_cli.method.alignment.anchor.features import Features
-from ocl_cli.method.alignment.anchor.group import GroupStatistics, Route
+from ocl_cli.method.alignment.anchor.group import GroupStatistics, Weights
 from ocl_cli.method.alignment.anchor.inference import MeanField
 from ocl_cli.method.alignment.anchor.kernel import run_count
 from ocl_cli.method.alignment.anchor.permutation import PermutationModel
@@ -41,40 +41,37 @@ class Posterior:
         return cls(group, features, {name: one for name, one in found.items() if one is not None}, known)
 
     @property
-    def route(self) -> Route | None:
-        """The route that the training participants chose, if this participant has the evidence for it."""
-        group = self.group
-        route = group.calibrated_route if Calibration.name in self.readouts else group.route
-        return route if route and set(route.weights) <= set(self.readouts) else None
+    def weights(self) -> Weights | None:
+        """Those of the evidence that the encoder is handed, if the participant has it. Else the search runs."""
+        weights = self.group.calibrated_weights if Calibration.name in self.readouts else self.group.weights
+        return weights if weights and set(weights) <= set(self.readouts) else None
 
-    def route_terms(self, route: Route) -> list[Readout]:
-        """The weighted linear maps that the evidence is the sum of on this route."""
-        return [self.readouts[name].weighted(weight) for name, weight in route.weights.items()]
+    def weighted(self, weights: Weights) -> list[Readout]:
+        """The linear maps that this evidence is the sum of."""
+        return [self.readouts[name].weighted(weight) for name, weight in weights.items()]
 
-    def for_adaptation(self, route: Route) -> Series:
-        """The evidence (T, k) on this route, with all that the encoder needs to adapt it."""
+    def handed_over(self, weights: Weights, geometry: Tensor | None) -> Series:
+        """The evidence (T, k) under the proportions prior, with all that the encoder needs to adapt it."""
         group, participant, setup = self.group, self.features.participant, self.features.setup
-        pca, evidence, room = setup.pca(participant), self._sum(self.route_terms(route)), None
+        pca, terms = setup.pca(participant), self.weighted(weights)
+        evidence, expected = self._sum(terms), torch.full_like(group.proportions, torch.inf)
         if (shares := self._prior.shares) is not None:
             # Runs that are shorter than usual have lost samples, and nobody knows of which classes.
             open_runs = participant.runs[self._open]
-            room = shares * max(len(open_runs), group.run_length * len(np.unique(open_runs)), 1)
+            expected = shares * max(len(open_runs), group.run_length * len(np.unique(open_runs)), 1)
         own = OwnSamples(
             basis=pca.basis,
             eigenvalues=pca.eigenvalues / pca.mean_eigenvalue,
             evidence=evidence - evidence.mean(1, keepdim=True),
             prior=self._prior.log_odds,
             known=self.known,
-            room=room,
-            seconds=group.temporal_coupling * group.bin_seconds,
-            steps=route.steps,
-            constants=setup.constants,
+            calibrated=Calibration.name in self.readouts,
+            expected=expected,
+            floors=setup.constants.head_floors,
+            geometry=geometry,
+            smoother=self.features.smoother,
         )
-        return replace(Series.of(participant, evidence), own=own)
-
-    def routed(self, route: Route) -> Series:
-        """The same under the proportions prior, as it stands for an encoder that does not adapt."""
-        return replace(self.for_adaptation(route), values=self.log_odds(self.route_terms(route)))
+        return replace(Series.of(participant, self.log_odds(terms)), own=own)
 
     @cached_property
     def mean_field(self) -> MeanField | None:
@@ -88,7 +85,7 @@ class Posterior:
         permutations = PermutationModel(
             kernel=self.features.naming_kernel(),
             geometry=group.naming_geometry.expected(classes, group.proportions, constants),
-            variation=group.naming_geometry.variation(constants)
+            variation=float(group.naming_geometry.variation(constants))
             * (1 + 1 / max(float(group.geometry.counts.max()), 1)),
             evidence=kernel.pool(self._sum(self._weighted("naming_weight"))).T,
             constants=constants,
@@ -146,8 +143,10 @@ class Posterior:
         usable, prior = self.features.whitened().pca.data.row_scale > 0, self._prior
         logits = self._sum(terms) + prior.log_odds
         steady = self.features.blurred(logits)[usable].T
-        offsets = prior.balance(steady, torch.zeros_like(steady[:, :1]), prior.constants.final_passes)[1]
-        logits = torch.where(usable[:, None], logits + offsets.T, prior.log_odds)
+        gains = prior.balance(steady, passes=prior.constants.final_passes)[1]
+        logits = torch.where(
+            usable[:, None], logits if gains is None else logits + gains.log(), prior.log_odds
+        )
         return logits - logits.mean(1, keepdim=True)
 
     def _weighted(self, weight: str) -> list[Readout]:

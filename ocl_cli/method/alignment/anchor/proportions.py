@@ -1,11 +1,13 @@
 """The prior that a new participant shows the states about as often as the training participants did."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from ocl_cli.method.constants import Constants
+from ocl_cli.method.numerics.sinkhorn import as_odds, sinkhorn
 
 
 @dataclass(frozen=True)
@@ -25,28 +27,17 @@ class Proportions:
             0 if self.shares is None else self.shares.log()
         )
 
-    def balance(self, logits: Tensor, offsets: Tensor, passes: int = 2) -> tuple[Tensor, Tensor]:
-        """Move each state's offset toward its expected share, by damped Sinkhorn passes (Cuturi 2013).
-
-        A pass sets offset = firmness * (offset - log(found share / expected share)).
-
-        Parameters
-        ----------
-        logits : (..., k, n)
-        offsets : (..., k, 1) to start from.
-
-        Returns
-        -------
-        The probabilities (..., k, n), and the new offsets.
-        """
-        odds = (logits - logits.amax(-2, keepdim=True)).clamp_min_(-30).exp_()
+    def balance(
+        self, logits: Tensor, gains: Tensor | None = None, passes: int = 2
+    ) -> tuple[Tensor, Tensor | None]:
+        """Probabilities for logits (..., k, n), moved toward the shares, and the gains (..., 1, k) that do it."""
+        odds = as_odds(logits, -2)
         if self.shares is not None:
-            wanted = self.shares[:, None] * logits.shape[-1]
-            ceiling = torch.where(self.optional, 0, torch.inf)[:, None]
-            for _ in range(passes):
-                gains = offsets.exp()
-                mass = gains * (odds @ (gains.mT @ odds).reciprocal_().mT)
-                offsets = self.constants.firmness * (offsets - (mass / wanted + 1e-6).log())
-                offsets = torch.minimum(offsets, ceiling)
-            odds *= offsets.exp()
-        return odds.div_(odds.sum(-2, keepdim=True)), offsets
+            wanted, firmness = self.shares * logits.shape[-1], self.constants.firmness
+            gains = sinkhorn(odds.mT, wanted, passes, gains, firmness=firmness, most=self._most)
+            odds *= gains.mT
+        return odds.div_(odds.sum(-2, keepdim=True)), gains
+
+    @cached_property
+    def _most(self) -> Tensor | None:
+        return torch.where(self.optional, 1, torch.inf) if self.optional.any() else None

@@ -1,9 +1,11 @@
 """The cross-validated second-moment matrix of the classes (Diedrichsen and Kriegeskorte 2017)."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from ocl_cli.method.alignment.anchor.kernel import CrossRunKernel
 from ocl_cli.method.constants import Constants
@@ -14,7 +16,7 @@ LEADING_COMPONENTS = 12
 
 @dataclass(frozen=True)
 class SecondMoment:
-    """Sums over participants of G (k, k), the mean similarity for each pair of states."""
+    """Sums over participants of G (..., k, k), the mean similarity for each pair of states."""
 
     sums: Tensor
     squares: Tensor
@@ -34,13 +36,18 @@ class SecondMoment:
         """The sums over no participant."""
         return cls(*torch.zeros(3, states, states, device=device).unbind())
 
+    @classmethod
+    def stacked(cls, parts: Sequence["SecondMoment"]) -> "SecondMoment":
+        """Several side by side, along a new first axis."""
+        return cls(*(torch.stack([getattr(one, field.name) for one in parts]) for field in fields(cls)))
+
     def __add__(self, other: "SecondMoment") -> "SecondMoment":
         return SecondMoment(self.sums + other.sums, self.squares + other.squares, self.counts + other.counts)
 
     def without(self, other: "SecondMoment") -> "SecondMoment":
         """The other participants' sums, unless nobody else has any."""
         rest = SecondMoment(self.sums - other.sums, self.squares - other.squares, self.counts - other.counts)
-        return rest if rest.measured else self
+        return rest if rest.measured or rest.sums.ndim > 2 else self
 
     def placed(self, places: Tensor) -> "SecondMoment":
         """With the states moved to `places` (all states, k)."""
@@ -49,50 +56,54 @@ class SecondMoment:
     @property
     def measured(self) -> bool:
         """Whether anybody has shown a state in two runs."""
-        return bool(self.counts.diagonal().any())
+        return bool(self.counts.diagonal(0, -2, -1).any())
 
     @property
     def mean(self) -> Tensor:
         """The participants' mean G."""
         return self.sums / self.counts.clamp_min(1)
 
-    def variation(self, constants: Constants) -> float:
-        """The variance of an entry of G between participants."""
-        freedom = float((self.counts - 1).clamp_min(0).sum())
-        floor = float(self.mean.square().mean()) * (1e-3 if freedom else constants.assumed_variation)
-        return max(float((self.squares - self.sums * self.mean).sum()) / max(freedom, 1), floor, 1e-8)
+    def variation(self, constants: Constants) -> Tensor:
+        """(..., 1, 1) the variance of an entry of G between participants."""
+        mean, freedom = self.mean, _total((self.counts - 1).clamp_min(0))
+        floor = mean.square().mean((-2, -1), True) * torch.where(
+            freedom > 0, 1e-3, constants.assumed_variation
+        )
+        return (_total(self.squares - self.sums * mean) / freedom.clamp_min(1)).maximum(floor).clamp_min(1e-8)
 
     def expected(self, classes: int, proportions: Tensor, constants: Constants) -> Tensor:
         """G for a new participant: the mean, with differences between classes that chance explains removed.
 
         This is James-Stein shrinkage toward the geometry in which the first `classes` states are all alike.
         """
-        identity = torch.eye(len(proportions), device=proportions.device)
-        geometry = constants.assumed_signal * identity
-        if self.measured:
+        identity, has_pair = torch.eye(len(proportions), device=proportions.device), self.counts > 0
+        geometry = (constants.assumed_signal * identity).expand_as(self.sums)
+        if self.measured or (self.sums.ndim > 2 and self.counts.any()):
             symmetric = self._symmetric(classes)
-            departure = (self.mean - symmetric) * (self.counts > 0)
+            departure = (self.mean - symmetric) * has_pair
             by_chance = (
-                constants.shrinkage
-                * self.variation(constants)
-                * float(((self.counts > 0) / self.counts.clamp_min(1)).sum())
+                constants.shrinkage * self.variation(constants) * _total(has_pair / self.counts.clamp_min(1))
             )
-            geometry = symmetric + departure * max(
-                0.0, 1 - by_chance / max(float(departure.square().sum()), 1e-12)
-            )
+            kept = (1 - by_chance / _total(departure.square()).clamp_min(1e-12)).clamp_min(0)
+            geometry = symmetric + kept * departure
         centring = identity - proportions
         return centring @ geometry @ centring.T
 
     def _symmetric(self, classes: int) -> Tensor:
         """The mean over all relabellings of the classes."""
-        states = torch.arange(len(self.sums), device=self.sums.device)
+        states = torch.arange(self.sums.shape[-1], device=self.sums.device)
         background = (states >= classes).long()
-        kinds = 2 * (background[:, None] + background) + (states[:, None] == states)
-        symmetric = torch.zeros_like(self.sums)
-        for kind in kinds.unique():
-            entries = kinds == kind
-            symmetric[entries] = self.sums[entries].sum() / self.counts[entries].sum().clamp_min(1)
-        return symmetric
+        kinds = (
+            one_hot(2 * (background[:, None] + background) + (states[:, None] == states))
+            .flatten(0, 1)
+            .float()
+        )
+        sums, counts = (table.flatten(-2) @ kinds for table in (self.sums, self.counts))
+        return (sums / counts.clamp_min(1) @ kinds.T).view_as(self.sums)
+
+
+def _total(tables: Tensor) -> Tensor:
+    return tables.sum((-2, -1), keepdim=True)
 
 
 def class_share(basis: Tensor, labels: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from ocl_cli.method.alignment.anchor.second_moment import SecondMoment, class_sh
 from ocl_cli.method.alignment.evidence import KINDS
 from ocl_cli.method.alignment.evidence.templates import ClassTemplates
 from ocl_cli.method.context import Setup
+from ocl_cli.method.encoder.runs import attention_between_states, head_spectra, rows_by_run
 from ocl_cli.method.timing import block_seconds, repetition_time
 from ocl_cli.participant import Labelled
 from ocl_cli.progress import Progress
@@ -29,6 +30,7 @@ class Contribution:
     templates: dict[str, ClassTemplates]
     geometry: SecondMoment
     naming_geometry: SecondMoment
+    head_geometry: SecondMoment
 
     @classmethod
     def of(cls, one: Labelled, group: GroupStatistics, setup: Setup) -> "Contribution":
@@ -41,7 +43,14 @@ class Contribution:
             geometries = [
                 SecondMoment.of(kernel, labels) for kernel in (features.kernel(), features.naming_kernel())
             ]
-        return cls(features, labels, {name: own for name, own in learned.items() if own}, *geometries)
+        return cls(
+            features,
+            labels,
+            {name: own for name, own in learned.items() if own},
+            geometries[0],
+            geometries[1],
+            _of_heads(one, labels, setup),
+        )
 
     def added_to(self, group: GroupStatistics) -> GroupStatistics:
         """The statistics with this participant."""
@@ -49,8 +58,15 @@ class Contribution:
         for name, own in self.templates.items():
             earlier = evidence[name].templates
             evidence[name] = replace(evidence[name], templates=own.plus(earlier) if earlier else own)
-        geometries = group.geometry + self.geometry, group.naming_geometry + self.naming_geometry
-        return replace(group, evidence=evidence, geometry=geometries[0], naming_geometry=geometries[1])
+        return replace(
+            group,
+            evidence=evidence,
+            geometry=group.geometry + self.geometry,
+            naming_geometry=group.naming_geometry + self.naming_geometry,
+            head_geometry=group.head_geometry + self.head_geometry
+            if group.head_geometry
+            else self.head_geometry,
+        )
 
     def others(self, group: GroupStatistics, templates: bool = True) -> GroupStatistics:
         """The statistics without this participant. Once they are read out, the `templates` do not matter."""
@@ -81,6 +97,18 @@ def sum_up(
             group = replace(group, component_source=evidence.name, components=components)
             break
     return group, [contributions[one] for one in kept]
+
+
+def _of_heads(one: Labelled, labels: Tensor, setup: Setup) -> SecondMoment:
+    """The participant's mean attention between states, in each head of the encoder."""
+    person, pca = one.participant, setup.pca(one.participant)
+    rows = torch.as_tensor(rows_by_run(person.runs, person.usable), device=labels.device)
+    floors, samples = labels.new_tensor(setup.constants.head_floors), labels.new_tensor(person.usable.sum())
+    spectra = head_spectra(pca.eigenvalues / pca.mean_eigenvalue, floors, samples)
+    means, has_pair = attention_between_states(
+        pca.basis[rows], spectra, labels[rows] * (rows >= 0)[..., None]
+    )
+    return SecondMoment(means, means.square(), has_pair)
 
 
 def _empty(

@@ -18,8 +18,8 @@ def assess_naming(posterior: Posterior, chances: Tensor | None) -> Naming:
     """Temper the `chances` (k, k) of each name, None without inference, with the training record."""
     group, participant, setup = posterior.group, posterior.features.participant, posterior.features.setup
     classes, runs = len(setup.states.classes), run_count(participant)
-    route = posterior.route
-    named = posterior.known.any(0)[:classes].cpu().numpy() & (chances is not None or bool(route and runs > 1))
+    adapts = posterior.weights is not None
+    named = posterior.known.any(0)[:classes].cpu().numpy() & (chances is not None or (adapts and runs > 1))
     shared = [
         name
         for name in posterior.readouts
@@ -34,7 +34,7 @@ def assess_naming(posterior: Posterior, chances: Tensor | None) -> Naming:
         common_space=participant.space is not None,
     )
     notes = []
-    if runs < 2 and not route:
+    if runs < 2 and not adapts:
         notes.append(
             "With a single run, geometry is off: pairs of samples from one run would decode pure noise."
         )
@@ -46,7 +46,7 @@ def assess_naming(posterior: Posterior, chances: Tensor | None) -> Naming:
         return Naming(np.full((classes, classes), 1 / classes), evidence, tuple(notes), ambiguous=True)
     table = np.eye(classes) if chances is None else chances.double().cpu().numpy()[:classes, :classes] + 1e-9
     # Adaptation clusters nothing, so it has no names to exchange.
-    risk = 0.0 if route else _recorded_risk(posterior) * max(classes - 1 - named.sum(), 0) / (classes - 1)
+    risk = 0.0 if adapts else _recorded_risk(posterior) * max(classes - 1 - named.sum(), 0) / (classes - 1)
     table = _capped(table / table.sum(1, keepdims=True), max(1 - risk, 1 / classes))
     ambiguous = bool(table.diagonal().mean() < setup.constants.sure_naming)
     if ambiguous:

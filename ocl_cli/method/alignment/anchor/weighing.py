@@ -1,4 +1,4 @@
-"""How much each kind of evidence counts in the search, learned from cross-fitted participants."""
+"""How much each kind of evidence counts, learned from cross-fitted participants."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,13 +6,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ocl_cli.method.alignment.anchor.group import GroupStatistics
+from ocl_cli.method.alignment.anchor.group import GroupStatistics, Weights
 from ocl_cli.method.alignment.anchor.permutation import contrasts
 from ocl_cli.method.alignment.anchor.posterior import Posterior
 from ocl_cli.method.alignment.evidence import Calibration
 from ocl_cli.method.alignment.readout import Readout
 from ocl_cli.method.constants import Constants
-from ocl_cli.method.weighting import fit_weights
+from ocl_cli.method.numerics.weighting import fit_weights
 
 Logits = dict[str, Tensor]
 """One participant's (T, k) for each kind of evidence."""
@@ -110,6 +110,17 @@ def weigh_calibration(
     own_weight, weight = _weights([own, direct], scored, group, constants)
     calibration = Calibration(weight=weight, own_weight=max(own_weight, constants.least_own_weight))
     return replace(group, evidence=group.evidence | {Calibration.name: calibration})
+
+
+def weigh_for_encoder(
+    posteriors: Sequence[Posterior], labels: Sequence[Tensor], group: GroupStatistics
+) -> Weights:
+    """Weigh each kind of evidence that can name the classes, and the participants' own labels."""
+    names = [name for name in posteriors[0].readouts if name in group.naming or name == Calibration.name]
+    scores = [[one.features.blurred(one.readouts[name].values) for one in posteriors] for name in names]
+    return dict(
+        zip(names, _weights(scores, labels, group, posteriors[0].features.setup.constants), strict=True)
+    )
 
 
 def _weights(

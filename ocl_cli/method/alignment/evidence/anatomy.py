@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,9 +14,11 @@ from ocl_cli.method.alignment.evidence.base import Evidence
 from ocl_cli.method.alignment.evidence.discriminant import axes_count, scatter_axes
 from ocl_cli.method.alignment.readout import Readout
 from ocl_cli.method.context import Setup
-from ocl_cli.method.preprocessing.pca import Whitened, left_singular, with_fixed_signs
-from ocl_cli.method.preprocessing.voxels import columns_of
+from ocl_cli.method.numerics.pca import Whitened, left_singular, with_fixed_signs
+from ocl_cli.method.voxels import columns_of
 from ocl_cli.participant import Array, Participant
+
+_FEW_SAMPLES, _MOST_DENSE_VALUES = 128, 2**21
 
 
 class WhitenedVoxels:
@@ -29,12 +32,29 @@ class WhitenedVoxels:
         )
 
     def rmatmat(self, weights: Tensor) -> Tensor:
+        if self._dense is not None:
+            return self._dense @ weights
         return _moved(self._whitened.rmatmat(weights), self._columns, self._places, self._count)
 
+    def matmat(self, weights: Tensor) -> Tensor:
+        return self.readout(weights).values if self._dense is None else self._dense.T @ weights
+
     def readout(self, weights: Tensor) -> Readout:
+        pca = self._whitened.pca
+        if self._dense is not None:
+            return Readout(pca, pca.basis.T @ self.matmat(weights))
         return Readout.of_whitened(
             self._whitened, _moved(weights, self._places, self._columns, self._own_count)
         )
+
+    @cached_property
+    def _dense(self) -> Tensor | None:
+        """(D, T) the voxels themselves, where there are so few samples that this is quicker than the operator."""
+        pca = self._whitened.pca
+        if len(pca.basis) > _FEW_SAMPLES or len(pca.basis) * self._count > _MOST_DENSE_VALUES:
+            return None
+        patterns = pca.patterns(len(pca.eigenvalues))
+        return _moved(patterns @ self._whitened.scores.T, self._columns, self._places, self._count)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,9 +107,10 @@ def _patterns(participant: Participant, count: int, alpha: float, ridge: float, 
     """(D, count) the leading components over the model's voxels, each as long as it is after whitening."""
     assert setup.voxels is not None
     whitened = Whitened(setup.pca(participant), alpha, ridge)
-    patterns = whitened.pca.patterns(count)[columns_of(participant, setup.voxels)[0]]
+    columns = torch.as_tensor(columns_of(participant, setup.voxels)[0], device=setup.device)
+    patterns = whitened.pca.patterns(count).index_select(0, columns)
     return patterns * (whitened.lengths[:count] / len(participant) ** 0.5)
 
 
 def _leading(patterns: Tensor, count: int) -> Tensor:
-    return with_fixed_signs(left_singular(patterns)[0][:, :count]) * len(patterns) ** 0.5
+    return with_fixed_signs(left_singular(patterns, count)[0]) * len(patterns) ** 0.5

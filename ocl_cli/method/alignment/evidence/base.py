@@ -15,7 +15,7 @@ from ocl_cli.method.alignment.evidence.templates import ClassTemplates, Scatter
 from ocl_cli.method.alignment.readout import Readout
 from ocl_cli.method.context import Setup
 from ocl_cli.method.outline import Outline
-from ocl_cli.method.records import stored_as
+from ocl_cli.method.storage.records import stored_as
 from ocl_cli.participant import Participant
 
 
@@ -25,8 +25,11 @@ class FeatureSpace(Protocol):
     def rmatmat(self, weights: Tensor) -> Tensor:
         """Z' @ weights."""
 
-    def readout(self, weights: Tensor) -> Readout:
+    def matmat(self, weights: Tensor) -> Tensor:
         """Z @ weights."""
+
+    def readout(self, weights: Tensor) -> Readout:
+        """The same as a map that also serves further runs."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +78,7 @@ class Evidence(ABC):
 
     def learn(self, features: FeatureSpace, labels: Tensor) -> ClassTemplates | None:
         """One training participant's part in the templates, given one-hot labels (T, k)."""
-        scatter = None if self.axes is None else Scatter.of(features.readout(self.axes).values, labels)
+        scatter = None if self.axes is None else Scatter.of(features.matmat(self.axes), labels)
         return ClassTemplates.of(features.rmatmat(labels / labels.sum(0).clamp_min(1)).T, labels, scatter)
 
     def readout(self, features: FeatureSpace, known: Tensor, setup: Setup) -> Readout | None:

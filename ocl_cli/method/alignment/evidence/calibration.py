@@ -11,7 +11,7 @@ from ocl_cli.method.alignment.base import Site
 from ocl_cli.method.alignment.evidence.base import Evidence, FeatureSpace
 from ocl_cli.method.alignment.readout import Readout
 from ocl_cli.method.context import Setup
-from ocl_cli.method.preprocessing.pca import Whitened
+from ocl_cli.method.numerics.pca import Whitened
 from ocl_cli.participant import Participant
 
 
@@ -23,6 +23,9 @@ class OwnComponents:
 
     def rmatmat(self, weights: Tensor) -> Tensor:
         return self.whitened.scores.T @ weights
+
+    def matmat(self, weights: Tensor) -> Tensor:
+        return self.whitened.scores @ weights
 
     def readout(self, weights: Tensor) -> Readout:
         return Readout(self.whitened.pca, self.whitened.lengths[:, None] * weights)

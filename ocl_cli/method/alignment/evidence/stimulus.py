@@ -16,8 +16,8 @@ from ocl_cli.method.alignment.evidence.synchrony import NOT_SYNCHRONISED, Synchr
 from ocl_cli.method.alignment.readout import Projection
 from ocl_cli.method.constants import Constants
 from ocl_cli.method.context import Setup
+from ocl_cli.method.numerics.pca import Whitened, leading_vectors, left_singular, with_fixed_signs
 from ocl_cli.method.outline import Outline
-from ocl_cli.method.preprocessing.pca import Whitened, leading_vectors, left_singular, with_fixed_signs
 from ocl_cli.method.states import States
 from ocl_cli.participant import Array, Participant
 from ocl_cli.settings import remedies

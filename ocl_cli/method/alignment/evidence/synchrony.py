@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ocl_cli.findings import listed
 from ocl_cli.method.constants import Constants
-from ocl_cli.method.preprocessing.pca import left_singular
+from ocl_cli.method.numerics.pca import left_singular
 from ocl_cli.settings import remedies
 
 _FEWEST_MOMENTS = 30

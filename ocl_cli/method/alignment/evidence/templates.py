@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ocl_cli.method.constants import Constants
+from ocl_cli.method.numerics.ridge import solve_ridge
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,10 @@ class ClassTemplates:
         total, identity = means @ means.T, torch.eye(len(means), device=means.device)
         size = total.diagonal().mean().clamp_min(1e-12)
         share = (shared.diagonal().mean() / size).clamp(constants.least_shared, 1)
-        mixing = torch.linalg.solve(
-            total / size + constants.template_ridge * identity,
+        mixing = solve_ridge(
+            total / size,
             shared / size / share + constants.template_prior * identity,
+            constants.template_ridge,
         )
         # Unit length keeps the scale the same however many participants are summed. On noise it can vanish.
         mixing /= (mixing.T @ total @ mixing).diagonal().mean().clamp_min(1e-4 * size).sqrt()

@@ -1,22 +1,24 @@
 """An online network that Adam trains, and the target network that follows it."""
 
 import copy
+from typing import Generic, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from ocl_cli.method.encoder.base import Encoder
+Network = TypeVar("Network", bound=nn.Module)
 
 
-class Learner:
+class Learner(Generic[Network]):
     """Both networks start as copies of `encoder`.
 
     Adam is called as a function on state that is kept here as plain tensors. They can be stored without
     pickle, and torch's optimiser class would spend seconds importing its compiler.
     """
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Network, momentum: float = 0.9) -> None:
+        self.momentum = momentum
         self.online = copy.deepcopy(encoder).requires_grad_(True)
         self.target = copy.deepcopy(encoder).requires_grad_(False)
         self.weights: list[Tensor] = list(self.online.parameters())
@@ -35,7 +37,7 @@ class Learner:
         gradients = [weight.grad for weight in weights if weight.grad is not None]
         adam(
             weights, gradients, means, squares, [], steps, foreach=True, lr=learning_rate,
-            beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False,
+            beta1=self.momentum, beta2=0.999, eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False,
         )  # fmt: skip
         self.online.zero_grad()
 

@@ -46,7 +46,7 @@ def train_encoder(
     encoder = encoder.note_design(labelled)
     kind = RECIPES.get(encoder.architecture.kind, Recipe)
     start = Trained(encoder, encoder, notes=kind.notes(encoder, labelled))
-    if not labelled or not kind.is_wanted(labelled, settings) or not list(encoder.parameters()):
+    if not labelled or not encoder.later_weights() or not kind.is_wanted(encoder, labelled, settings):
         return start
     random = torch.Generator().manual_seed(settings.random_seed)
     with enough_memory("fitting the encoder"), torch.enable_grad():
@@ -107,7 +107,7 @@ def _train(recipe: Recipe, best: Trained, progress: Progress) -> Trained:
     return replace(best, history=history)
 
 
-def _descend(learner: Learner, loss_of_step: Callable[[], Tensor], learning_rate: float) -> float:
+def _descend(learner: Learner[Encoder], loss_of_step: Callable[[], Tensor], learning_rate: float) -> float:
     """Take one step. Where memory does not suffice, trade time for it and try once more."""
     while True:
         try:

@@ -1,4 +1,4 @@
-"""The contrastive loss, and the naming loss that the anchored encoder adds to it."""
+"""The contrastive loss, and the cross-entropies that the default encoder adds to it."""
 
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ CONTRAST_WEIGHT = 0.1
 """The contrastive loss's weight beside the naming loss."""
 REST_WEIGHT = 0.25
 """The weight of telling classes from rest, beside telling them apart."""
+CONTRAST_ROWS = 96
+"""Of each participant's log-odds. The cost grows with the square."""
 _EXCLUDED = -1e30
 
 
@@ -82,6 +84,41 @@ def _block_sums(
     attraction = torch.where(anchors, everything - alike, 0).sum(-1)
     repulsion = (softplus(scores - settings.margin) * negative).sum((-2, -1))
     return torch.stack([attraction, anchors.sum(-1), repulsion, pairs.sum((-2, -1))])
+
+
+def contrast_of_log_odds(
+    own: Tensor, steady: Tensor, labels: Tensor, partners: Tensor, settings: NetworkSettings
+) -> Tensor:
+    """The published loss on the roots of the probabilities, which are unit vectors.
+
+    `own` and `steady` (B, T, k) come from the online and the target network. A participant's further positives
+    and negatives are the `steady` rows of the one whom `partners` (B,) names.
+    """
+    rows = torch.randperm(labels.shape[1], generator=torch.Generator().manual_seed(0))[:CONTRAST_ROWS]
+    ours, theirs = ((part[:, rows].softmax(-1) + 1e-6).sqrt() for part in (own, steady[partners]))
+    return contrastive_loss(
+        Embedded(ours, labels[:, rows]), settings, Embedded(theirs, labels[partners][:, rows])
+    )
+
+
+def tempered_cross_entropy(log_odds: Tensor, labels: Tensor, groups: Tensor, floor: float) -> Tensor:
+    """(B,) for log-odds (B, T, k), at the temperature that best suits each of the `groups` (B,).
+
+    So the layers cannot gain by merely being surer. Rows with a negative label (B, T) do not count.
+    The `floor` is added to the right state's probability, so that a few gross errors do not decide: the
+    higher it is, the nearer the loss comes to counting errors.
+    """
+    shown, chosen = labels >= 0, labels.clamp_min(0)[..., None]
+
+    def at(scales: Tensor) -> Tensor:
+        chances = (log_odds * scales).softmax(-1)
+        right = chances.gather(-1, chosen.expand(*chances.shape[:-1], 1))
+        return usable_mean(-(right + floor).log(), shown)[..., 0, 0]
+
+    scales = torch.logspace(-2, 2, 7, base=2, device=log_odds.device)
+    with torch.no_grad():
+        best = scales[(at(scales[:, None, None, None]) @ (groups[:, None] == groups).float()).argmin(0)]
+    return at(best[:, None, None])
 
 
 def naming_loss(vectors: Tensor, labels: Tensor, class_counts: Tensor) -> Tensor:

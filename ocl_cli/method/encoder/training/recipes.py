@@ -42,7 +42,7 @@ class Recipe(ABC):
 
     def __init__(
         self,
-        learner: Learner,
+        learner: Learner[Encoder],
         training: list[Series],
         validation: list[Series],
         settings: NetworkSettings,
@@ -58,7 +58,7 @@ class Recipe(ABC):
         return ()
 
     @staticmethod
-    def is_wanted(series: list[Series], settings: NetworkSettings) -> bool:
+    def is_wanted(encoder: Encoder, series: list[Series], settings: NetworkSettings) -> bool:
         """Whether to train at all."""
         return settings.iterations != 0
 
@@ -133,20 +133,20 @@ class AnchoredRecipe(Recipe):
     REFERENCE_ROWS = 256
 
     @staticmethod
-    def is_wanted(series: list[Series], settings: NetworkSettings) -> bool:
-        """Samples without times have nothing to pool over, so they are trained on only on request."""
-        return series[0].times is not None if settings.iterations is None else settings.iterations > 0
+    def is_wanted(encoder: Encoder, series: list[Series], settings: NetworkSettings) -> bool:
+        """Only volumes are pooled in time. From a pretrained start that gains nothing, so it waits to be asked."""
+        asked = not encoder.pretrained if settings.iterations is None else settings.iterations > 0
+        return asked and series[0].times is not None
 
     def prepare(self) -> None:
-        pretrained, timed = self.learner.online.pretrained, self.training[0].times is not None
-        columns = self.training[0].values.shape[1]
-        # For volumes the last column is as a rule rest, and telling rest better is no gain in decoding.
-        self.class_count = columns - 1 if timed and columns > 2 else columns
-        self.iterations = self.settings.iterations or (8 if pretrained else 16)
+        pretrained, columns = self.learner.online.pretrained, self.training[0].values.shape[1]
+        # The last column is as a rule rest, and telling rest better is no gain in decoding.
+        self.class_count = columns - 1 if columns > 2 else columns
+        self.iterations = self.settings.iterations or 16
         self.patience = self.settings.patience or (2 if pretrained else 4)
         self.learning_rate = self.settings.learning_rate or (5e-4 if pretrained else 3e-3)
         # Volumes gain from almost any pooling over time, so an encoder that does none yet has less to prove.
-        self.errors_needed = 1 if timed and not pretrained else 2
+        self.errors_needed = 2 if pretrained else 1
         self.target_rate = self.settings.target_rate or 0.5
         self.validation = [self._excerpt(series, self.VALIDATION_ROWS) for series in self.validation]
         self.probes = self._excerpts(1)
@@ -184,11 +184,9 @@ class AnchoredRecipe(Recipe):
         return [self._excerpt(self.training[index], self.EXCERPT_ROWS) for index in chosen]
 
     def _excerpt(self, series: Series, rows: int) -> Series:
-        """Consecutive volumes around a labelled one, or any rows where there are no times."""
+        """Consecutive volumes around a labelled one."""
         if len(series) <= rows:
             return series
-        if series.times is None:
-            return series[torch.randperm(len(series), generator=self.random)[:rows]]
         labelled = (series.classes != NO_LABEL).nonzero().flatten().tolist() or [0]
         middle = labelled[int(torch.randint(len(labelled), (), generator=self.random))]
         start = min(max(middle - rows // 2, 0), len(series) - rows)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 
+from ocl_cli.method.numerics.ridge import solve_ridge
 from ocl_cli.participant import NO_MOMENT, Array, Matrix, Stimulus
 
 
@@ -87,12 +88,9 @@ class MapInput(NamedTuple):
         count, width = stimulus.shape
         is_wide = count <= width
         gram = stimulus @ stimulus.T if is_wide else stimulus.T @ stimulus
-        right, identity = stimulus @ samples.T if is_wide else samples.T, torch.eye(len(gram))
-        # NumPy would solve in double precision, and SciPy one penalty at a time.
-        factors = torch.linalg.cholesky(
-            torch.tensor(gram) + torch.tensor(penalties)[:, None, None] * width * identity
-        )
-        solved = torch.cholesky_solve(torch.tensor(right), factors).mT.numpy()
+        right = stimulus @ samples.T if is_wide else samples.T
+        shifts = width * torch.tensor(penalties)[:, None, None]
+        solved = solve_ridge(torch.tensor(gram), torch.tensor(right), shifts).mT.numpy()
         return cls(samples, solved if is_wide else solved @ stimulus.T)
 
 

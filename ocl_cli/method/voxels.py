@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ocl_cli.errors import DataError, UsageError
+from ocl_cli.method.numerics.standardise import standardised
 from ocl_cli.method.outline import Outline
-from ocl_cli.method.preprocessing.standardise import standardised
 from ocl_cli.participant import Array, Labelled, Participant
 from ocl_cli.settings import remedies
 

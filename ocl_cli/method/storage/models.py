@@ -13,11 +13,11 @@ from torch import Tensor
 from ocl_cli.atomic import atomic_path, write_json
 from ocl_cli.errors import DataError, MissingInputError, UsageError
 from ocl_cli.method.encoder import Encoder, load_encoder, save_encoder
-from ocl_cli.method.encoder.storage import DESCRIPTION_FILE as ENCODER_FILE
-from ocl_cli.method.migration import DAMAGED, upgraded, with_weights
 from ocl_cli.method.model import FORMAT_VERSION, Model, checksum
 from ocl_cli.method.presets import parts
-from ocl_cli.method.records import PINNED, flatten, restore
+from ocl_cli.method.storage.encoders import DESCRIPTION_FILE as ENCODER_FILE
+from ocl_cli.method.storage.migration import DAMAGED, upgraded, with_weights
+from ocl_cli.method.storage.records import PINNED, flatten, restore
 from ocl_cli.settings import remedies
 from ocl_cli.settings.method import MethodSettings
 

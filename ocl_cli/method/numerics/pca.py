@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ocl_cli.method.constants import Constants
-from ocl_cli.method.preprocessing.standardise import Standardised, standardise
+from ocl_cli.method.numerics.standardise import Standardised, standardise
 from ocl_cli.participant import Array, Participant
 
 PRECISE_RANK = 400
@@ -33,7 +33,8 @@ class PrincipalComponents:
     """How many components a random projection left out."""
     tail_value: float = 1.0
     """Their mean eigenvalue."""
-    _patterns: dict[int, Tensor] = field(default_factory=dict, repr=False)
+    _patterns: list[Tensor] = field(default_factory=list, repr=False)
+    """The most that were asked for so far."""
 
     @cached_property
     def mean_eigenvalue(self) -> float:
@@ -48,9 +49,12 @@ class PrincipalComponents:
 
     def patterns(self, count: int) -> Tensor:
         """(V, count) the leading components over voxels, of unit length."""
-        if count not in self._patterns:
-            self._patterns[count] = self.data.rmatmat((self.basis * self.eigenvalues.rsqrt())[:, :count])
-        return self._patterns[count]
+        count = min(count, len(self.eigenvalues))
+        if not self._patterns or self._patterns[0].shape[1] < count:
+            self._patterns[:] = [
+                self.data.rmatmat((self.basis * self.eigenvalues.rsqrt())[:, :count]).contiguous()
+            ]
+        return self._patterns[0][:, :count]
 
 
 def principal_components(
@@ -113,24 +117,21 @@ def _sketch(data: Standardised, voxels: int, rank: int) -> PrincipalComponents:
     return PrincipalComponents(data, span @ rotation, values, tail_rank, tail_value)
 
 
-def left_singular(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """The left singular vectors and squared singular values of a matrix, without its null space."""
-    if len(matrix) <= matrix.shape[1]:
-        vectors, values = _eigen(_outer(matrix))
-    else:
-        right, values = _eigen(_outer(matrix.T))
-        vectors = matrix @ (right * values.rsqrt())
-    return vectors.float(), values.float()
+def left_singular(matrix: Tensor, most: int | None = None) -> tuple[Tensor, Tensor]:
+    """The first left singular vectors and squared singular values of a matrix, without its null space."""
+    is_wide = len(matrix) <= matrix.shape[1]
+    vectors, values = (part[..., :most] for part in _eigen(_outer(matrix if is_wide else matrix.T)))
+    return (vectors if is_wide else matrix @ (vectors * values.rsqrt())).float(), values.float()
 
 
 def leading_vectors(matrix: Tensor, count: int, constants: Constants) -> Tensor:
     """The first `count` left singular vectors, by subspace iteration where both sides are long."""
     if min(matrix.shape) <= constants.exact_rank:
-        return left_singular(matrix)[0][:, :count]
+        return left_singular(matrix, count)[0]
     span = _probe(len(matrix), max(constants.sketch_rank, count), matrix.device)
     for _ in range(4):
         span = torch.linalg.qr(matrix @ (matrix.T @ span)).Q
-    return span @ left_singular(span.T @ matrix)[0][:, :count]
+    return span @ left_singular(span.T @ matrix, count)[0]
 
 
 def leading_span(matrix: Tensor, count: int) -> Tensor:
@@ -142,7 +143,7 @@ def leading_span(matrix: Tensor, count: int) -> Tensor:
 
 def with_fixed_signs(vectors: Tensor) -> Tensor:
     """Columns whose signs do not depend on the library that found them."""
-    return vectors * vectors.pow(3).sum(0).sign()
+    return vectors * (vectors.square() * vectors).sum(0).sign()
 
 
 def _probe(rows: int, columns: int, device: torch.device) -> Tensor:

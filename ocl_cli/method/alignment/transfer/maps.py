@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from ocl_cli.method.transfer.group import Frame, MapInput, Responses, Sources
-from ocl_cli.method.transfer.validation import choose_weights
+from ocl_cli.method.alignment.transfer.group import Frame, MapInput, Responses, Sources
+from ocl_cli.method.alignment.transfer.validation import choose_weights
 from ocl_cli.participant import Array
 
 

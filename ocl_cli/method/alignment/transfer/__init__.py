@@ -10,8 +10,8 @@ The penalty and the two weights are cross-validated on the stimulus. A group ent
 x and c, so time grows with the number of participants and not with that of their pairs.
 """
 
-from ocl_cli.method.transfer.group import Responses
-from ocl_cli.method.transfer.maps import Transfer
-from ocl_cli.method.transfer.validation import FEWEST_MOMENTS
+from ocl_cli.method.alignment.transfer.group import Responses
+from ocl_cli.method.alignment.transfer.maps import Transfer
+from ocl_cli.method.alignment.transfer.validation import FEWEST_MOMENTS
 
 __all__ = ["FEWEST_MOMENTS", "Responses", "Transfer"]

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ocl_cli.method.encoder import Encoder
 from ocl_cli.method.model import checksum
+from ocl_cli.method.storage.records import PINNED
 
 DAMAGED = "the contents do not match their checksum"
 
@@ -45,7 +46,25 @@ def _from_format_2(
         description["digest"],
     ):
         raise ValueError(DAMAGED)
-    return stored | {"format_version": 1 if aliases else 2}
+    return _with_one_head(stored) | {"format_version": 1 if aliases else 2}
+
+
+def _with_one_head(stored: dict[str, Any]) -> dict[str, Any]:
+    """Its adaptation was one head of today's layers, whose steps the aligner and the constants held."""
+    anchor, old, tunings = dict(stored["anchor"]), stored["constants"], {}
+    shape = {
+        "layers": old["adapting_layers"],
+        "layers_with_labels": old["calibrated_layers"],
+        "sharpness": old["adapting_gain"],
+        "damping": old["damping"],
+        "passes": old["adapting_passes"],
+        "final_passes": old["final_passes"],
+    }
+    for mode, key in (("plain", "route"), ("calibrated", "calibrated_route")):
+        if route := anchor.get(key):
+            anchor[key], tunings[mode] = route["weights"], {"one_head": route["steps"] | shape}
+    constants = {name: value for name, value in old.items() if name in PINNED["constants"]}
+    return stored | {"anchor": anchor, "constants": constants, "tunings": tunings}
 
 
 def _from_format_1(description: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str, Any]:

@@ -19,10 +19,10 @@ from ocl_cli.method.encoder.architecture import Architecture
 from ocl_cli.method.encoder.base import Encoder
 from ocl_cli.method.encoder.fixed import IdentityEncoder, SmoothingEncoder
 from ocl_cli.method.encoder.paper import PaperEncoder
-from ocl_cli.method.records import PINNED
+from ocl_cli.method.storage.records import PINNED
 from ocl_cli.settings import remedies
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION_FILE = "encoder.json"
 WEIGHTS_FILE = "encoder.safetensors"
 _KINDS = {
@@ -65,7 +65,7 @@ def encoder_state(encoder: Encoder) -> tuple[dict[str, Any], dict[str, Tensor]]:
 def restore_encoder(description: Mapping[str, Any], tensors: Mapping[str, Tensor], device: str) -> Encoder:
     """Undo `encoder_state`."""
     try:
-        if description["format_version"] != FORMAT_VERSION:
+        if description["format_version"] not in range(1, FORMAT_VERSION + 1):
             raise DataError(f"it has format version {description['format_version']}; upgrade ocl to read it")
         if description["digest"] != digest(tensors):
             raise DataError("its weights do not match their checksum")

@@ -16,7 +16,7 @@ from ocl_cli.method.constants import Constants
 from ocl_cli.method.decoding.decoders import peaking_at
 from ocl_cli.method.encoder import Series, encode
 from ocl_cli.method.model import Decoding, Model
-from ocl_cli.method.weighting import fit_weights
+from ocl_cli.method.numerics.weighting import fit_weights
 from ocl_cli.participant import Array
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from ocl_cli.method.transfer.group import Frame, MapInput, Responses, Sources
+from ocl_cli.method.alignment.transfer.group import Frame, MapInput, Responses, Sources
 from ocl_cli.participant import Array, Rows, Stimulus
 
 FEWEST_MOMENTS = 4

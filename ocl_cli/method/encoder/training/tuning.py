@@ -1,0 +1,102 @@
+"""Fine-tuning the layers that attend across runs, on the cross-fitted training participants.
+
+They are split into two halves, which each train offsets to the pretrained gates. All of them take each step in
+one batch. Each half's offsets are then validated on the other half, and their mean is kept only if they gain.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ocl_cli.method.constants import Constants
+from ocl_cli.method.encoder.adaptation import GATES, MODES, Adaptation, Tuning, batch_size, signed
+from ocl_cli.method.encoder.runs import Runs
+from ocl_cli.method.encoder.series import Series
+from ocl_cli.method.encoder.training.learner import Learner
+from ocl_cli.method.encoder.training.loss import CONTRAST_WEIGHT, contrast_of_log_odds, tempered_cross_entropy
+from ocl_cli.method.numerics.weighting import fit_weights
+from ocl_cli.settings.network import NetworkSettings
+
+History = list[dict[str, float | None]]
+
+
+class Tuned(NamedTuple):
+    """A tuning for each mode that the participants have, and the losses on the way."""
+
+    tunings: dict[str, Tuning]
+    history: History
+
+
+@torch.no_grad()
+def fine_tune(
+    layers: Adaptation, people: Sequence[Series], settings: NetworkSettings, constants: Constants
+) -> Tuned:
+    """Tune on labelled series with `own` samples. The same participant may come in both modes, in one order."""
+    modes = {mode: [one for one in people if one.mode == mode] for mode in MODES}
+    most = max(batch_size(people) // 2, 4)
+    modes = {mode: own[:most] for mode, own in modes.items() if own}
+    steps = constants.tuning_steps if settings.iterations is None else settings.iterations
+    if not modes or not steps:
+        return Tuned(dict.fromkeys(modes, Tuning()), [])
+    runs = Runs.of([one for own in modes.values() for one in own])[0]
+    batch, labels = signed(runs), runs.labels.flatten(1)
+    mode = labels.new_tensor([index for index, own in enumerate(modes.values()) for _ in own])
+    half = labels.new_tensor([index % 2 for own in modes.values() for index in range(len(own))])
+    partner = labels.new_tensor(_partners([len(own) for own in modes.values()]))
+
+    # The common scale has the farthest to go.
+    pace = layers.gates.new_tensor([1.0] * (GATES - 1) + [constants.scale_pace])
+
+    def log_odds(offsets: nn.ParameterList, halves: Tensor) -> Tensor:
+        return layers(batch, (offsets[0] * pace)[mode, halves]).flatten(1, 2)
+
+    learner = Learner(
+        nn.ParameterList([layers.gates.new_zeros(len(modes), 2, *layers.gates.shape)]), momentum=0.7
+    )
+    # With a single run the layers add nothing, and a single participant could not be validated.
+    steps *= runs.usable.shape[1] > 1 and bool(half.any())
+    with torch.set_grad_enabled(steps > 0):
+        own = log_odds(learner.online, half)
+    start = steady = own.detach()
+    start_losses = tempered_cross_entropy(start, labels, mode, constants.tuning_floor)
+    history: History = [
+        {"iteration": 0, "training_loss": None, "validation_loss": float(start_losses.mean())}
+    ]
+    for step in range(steps):
+        if step and step % constants.steps_per_target == 0:
+            steady = log_odds(learner.target, half)
+        with torch.enable_grad():
+            own = log_odds(learner.online, half) if step else own
+            contrast = contrast_of_log_odds(own, steady, labels, partner, settings)
+            loss = (
+                CONTRAST_WEIGHT * contrast
+                + tempered_cross_entropy(own, labels, mode, constants.tuning_floor).mean()
+            )
+            loss.backward(inputs=learner.weights)
+        learner.step((settings.learning_rate or constants.tuning_rate) * (1 - step / steps))
+        learner.follow(settings.target_rate or constants.target_rate)
+        history.append({"iteration": step + 1, "training_loss": loss.item(), "validation_loss": None})
+    held_out = log_odds(learner.target, 1 - half) if steps else start
+    losses = tempered_cross_entropy(held_out, labels, mode, constants.tuning_floor)
+    history[-1]["validation_loss"] = float(losses.mean()) if losses.isfinite().all() else None
+    tunings = {}
+    for index, name in enumerate(modes):
+        gains, rows = (start_losses - losses)[mode == index], (labels >= 0) & (mode == index)[:, None]
+        is_better = len(gains) > 1 and bool(gains.mean() > gains.std() / len(gains) ** 0.5)
+        tuning = Tuning(learner.target[0][index].mean(0) * pace if is_better else None)
+        scores = (held_out if is_better else start)[rows]
+        gain = fit_weights([scores], labels[rows], constants.weight_prior)[0]
+        tunings[name] = replace(tuning, gain=max(gain, constants.least_sharpness))
+    return Tuned(tunings, history)
+
+
+def _partners(sizes: Sequence[int]) -> list[int]:
+    """For each participant the next of the same mode and half, whose samples are further positives."""
+    partners: list[int] = []
+    for size in sizes:
+        start = len(partners)
+        partners += [start + (index + 2 if index + 2 < size else index % 2) for index in range(size)]
+    return partners

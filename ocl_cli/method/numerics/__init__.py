@@ -1,0 +1,1 @@
+"""The numerical building blocks, each once: they take tensors on either device."""

@@ -1,1 +1,0 @@
-"""Standardising, principal components and voxel selection."""
