@@ -185,7 +185,11 @@ def signed(runs: Runs) -> Signed:
         runs.given, runs.known, (runs.steady(runs.evidence) + runs.prior[:, None, None]).softmax(-1)
     )
     terms = torch.cat([_candidates(runs, labels, values), runs.attend(runs.steady(unit))], -1)
-    terms = terms.unflatten(-1, (-1, states)) * _inverse_spreads(runs, terms)[:, None, None, :, None]
+    # A lone calibration run has no evidence, so K L is zero in the one other run, but not in itself.
+    terms = terms.unflatten(-1, (-1, states))
+    overall = runs.steady(terms).square().mean(-1).mul(runs.usable[..., None]).sum((1, 2)) / samples[:, None]
+    scales = _inverse_spreads(runs, terms.flatten(3)).minimum(2 * (overall + 1e-16).rsqrt())
+    terms = terms * scales[:, None, None, :, None]
     plain, through, attended = terms.split(HEADS, 3)
     agreement = runs.mean(torch.cat([terms * unit.unsqueeze(3), plain * through], 3).mean(-1))
     # Averaging in time leaves fewer independent samples, and shortens Q as much.

@@ -42,6 +42,9 @@ class Smallest(NamedTuple):
 
 def check_start(settings: NetworkSettings, data: Smallest) -> None:
     """Refuse a start that cannot be read, or that does not suit the smallest participant."""
+    if not settings.published and settings.init in ("zero", "random"):
+        Architecture.from_settings(settings)  # It checks its heads, and the default encoder suits any data.
+        return
     encoder = _start(_sized(settings, data, _silent), _silent)
     encoder.check_input(data.voxels, data.samples)
     encoder.check_states(data.states)

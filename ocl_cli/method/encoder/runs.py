@@ -109,7 +109,7 @@ class Runs:
         return rows if rows.shape[2] == self.usable.shape[2] else rows[:, :, : self.usable.shape[2]]
 
     def mean(self, rows: Tensor) -> Tensor:
-        """(B, c) the mean of values (B, R, m, c) over the open samples."""
+        """(B, c) the mean of values (B, R, m, c) over the open samples, or over all where none is open."""
         return (self._averaging @ rows.flatten(1, 2))[:, 0]
 
     def attend(self, values: Tensor) -> Tensor:
@@ -131,7 +131,8 @@ class Runs:
 
     @cached_property
     def _averaging(self) -> Tensor:
-        weights = (self.open / self.open.sum(-1, keepdim=True).clamp_min(1)).view_as(self.usable)
+        rows = torch.where(self.open.any(-1, keepdim=True), self.open, self.usable.flatten(1)[:, None])
+        weights = (rows / rows.sum(-1, keepdim=True)).view_as(self.usable)
         return pad(weights, (0, self.queries.shape[2] - self.usable.shape[2])).flatten(1)[:, None]
 
 

@@ -31,7 +31,7 @@ def test_the_target_carries_what_was_learned():
 @pytest.mark.parametrize("timed", [True, False])
 def test_noise_in_a_shared_order_keeps_the_start(timed):
     noise = [replace(blocks(seed, noise=1e3, timed=timed), labels=blocks().labels) for seed in range(4)]
-    start, trained = fit(noise, init="zero", layers=None, iterations=8)
+    start, trained = fit(noise, init="zero", layers=None)
     assert same_weights(trained.target, start)
     assert 1 < len(trained.history) < 9 if timed else not trained.history
 

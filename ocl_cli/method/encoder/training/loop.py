@@ -46,7 +46,7 @@ def train_encoder(
     encoder = encoder.note_design(labelled)
     kind = RECIPES.get(encoder.architecture.kind, Recipe)
     start = Trained(encoder, encoder, notes=kind.notes(encoder, labelled))
-    if not labelled or not encoder.later_weights() or not kind.is_wanted(encoder, labelled, settings):
+    if not labelled or not encoder.later_weights() or not kind.is_wanted(labelled, settings):
         return start
     random = torch.Generator().manual_seed(settings.random_seed)
     with enough_memory("fitting the encoder"), torch.enable_grad():

@@ -58,7 +58,7 @@ class Recipe(ABC):
         return ()
 
     @staticmethod
-    def is_wanted(encoder: Encoder, series: list[Series], settings: NetworkSettings) -> bool:
+    def is_wanted(series: list[Series], settings: NetworkSettings) -> bool:
         """Whether to train at all."""
         return settings.iterations != 0
 
@@ -133,16 +133,15 @@ class AnchoredRecipe(Recipe):
     REFERENCE_ROWS = 256
 
     @staticmethod
-    def is_wanted(encoder: Encoder, series: list[Series], settings: NetworkSettings) -> bool:
-        """Only volumes are pooled in time. From a pretrained start that gains nothing, so it waits to be asked."""
-        asked = not encoder.pretrained if settings.iterations is None else settings.iterations > 0
-        return asked and series[0].times is not None
+    def is_wanted(series: list[Series], settings: NetworkSettings) -> bool:
+        """Only volumes are pooled in time."""
+        return settings.iterations != 0 and series[0].times is not None
 
     def prepare(self) -> None:
         pretrained, columns = self.learner.online.pretrained, self.training[0].values.shape[1]
         # The last column is as a rule rest, and telling rest better is no gain in decoding.
         self.class_count = columns - 1 if columns > 2 else columns
-        self.iterations = self.settings.iterations or 16
+        self.iterations = self.settings.iterations or (8 if pretrained else 16)
         self.patience = self.settings.patience or (2 if pretrained else 4)
         self.learning_rate = self.settings.learning_rate or (5e-4 if pretrained else 3e-3)
         # Volumes gain from almost any pooling over time, so an encoder that does none yet has less to prove.
