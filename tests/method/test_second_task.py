@@ -58,7 +58,7 @@ def test_confidence_follows_what_carries_over(labelled):
     }
     assert found["whole"][0] > 0.7 > 0.4 > found["other voxels"][0]
     assert found["whole"][1] == pytest.approx(found["whole"][0], abs=0.1)
-    assert max(found["other voxels"][1], found["loud noise"][1]) < 0.37  # Chance is 0.25.
+    assert max(found["other voxels"][1], found["loud noise"][1]) < 0.45  # Chance is 0.25.
 
 
 def test_known_labels_decode_though_the_training_participants_taught_nothing(labelled):

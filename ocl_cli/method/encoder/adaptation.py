@@ -92,7 +92,8 @@ class Gates(NamedTuple):
     """Sinkhorn's, in each layer."""
     fresh_passes: int = 0
     """If any, the output is balanced anew by so many. Otherwise the layers' passes go on."""
-    gain: float = 1.0
+    gain: Tensor | float = 1.0
+    """(B, 1, 1, 1) of the sum, before it is balanced."""
 
 
 class Signed(NamedTuple):
@@ -140,6 +141,10 @@ class Adaptation(nn.Module):
             raw[..., -3].exp(),
             raw[..., -2].sigmoid(),
             self.passes,
+            # A single run has nothing to attend to, and its soft labels are the result.
+            gain=torch.where(batch.runs.usable.any(2).sum(1) > 1, 1, raw[-1, :, -3].exp())[
+                :, None, None, None
+            ],
         )
         return run_layers(batch.runs, gates, batch.values)
 
@@ -160,7 +165,7 @@ def run_layers(runs: Runs, gates: Gates, values: Tensor | None) -> Tensor:
         added = torch.addcmul(
             gathered if (term := terms[layer]) is None else gathered + term, keep[layer], added
         )
-    logits = torch.add(prior, runs.evidence + added, alpha=gates.gain)
+    logits = prior + gates.gain * (runs.evidence + added)
     odds = as_odds(runs.steady(logits).detach()).flatten(1, 2)
     passes, start = (gates.fresh_passes, None) if gates.fresh_passes else (gates.passes, gains)
     return logits + sinkhorn(odds, expected, passes, start, runs.open, most=1.0).log().unsqueeze(1)

@@ -85,11 +85,11 @@ def test_the_uneven_penalty_is_that_of_the_centred_model(seed):
 
 
 def test_the_proportions_prior_pulls_but_spares_an_optional_class():
-    logits, offsets = normal(0, 3, 300) - torch.tensor([[0], [0], [3]]), torch.zeros(3, 1)
+    logits = normal(0, 3, 300) - torch.tensor([[0], [0], [3]])
 
     def share(shares, optional):
         return (
-            Proportions(shares, torch.tensor(optional), Constants()).balance(logits, offsets, 20)[0][2].mean()
+            Proportions(shares, torch.tensor(optional), Constants()).balance(logits, passes=20)[0][2].mean()
         )
 
     even = torch.full((3,), 1 / 3)

@@ -14,6 +14,7 @@ from ocl_cli.method.encoder import (
     save_encoder,
 )
 from ocl_cli.method.encoder.building import ZERO_FOLDER
+from ocl_cli.method.storage.encoders import digest
 from ocl_cli.settings.network import NetworkSettings
 from tests.method.encoder.helpers import accuracy, blocks, same_weights, stirred
 
@@ -51,7 +52,7 @@ def test_a_folder_is_a_start_whatever_the_seed(tmp_path):
         ("encoder.json", lambda content: content[:20]),
         ("encoder.json", lambda content: b"[]"),
         ("encoder.json", lambda content: content.replace(b'"layers": 2', b'"layers": 3')),
-        ("encoder.json", lambda content: content.replace(b'"format_version": 1', b'"format_version": 2')),
+        ("encoder.json", lambda content: content.replace(b'"format_version": 2', b'"format_version": 3')),
     ],
 )
 def test_a_damaged_folder_is_named(tmp_path, file, damage):
@@ -78,7 +79,8 @@ def test_impossible_starts_are_refused(tmp_path):
 
 @pytest.mark.parametrize("settings", [{"preset": "paper"}, {"variant": "lstm"}])
 def test_without_fitting_weights_the_start_is_random_and_the_log_says_so(settings, caplog):
-    assert same_weights(build(**settings), build(init="random", **settings))
+    later = [digest(build(init=start, **settings).later_weights()) for start in ("zero", "random")]
+    assert later[0] == later[1]
     assert "starts at random" in caplog.text
 
 

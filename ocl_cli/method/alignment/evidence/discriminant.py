@@ -8,7 +8,6 @@ from torch import Tensor
 from ocl_cli.method.alignment.evidence.templates import ClassTemplates
 from ocl_cli.method.constants import Constants
 from ocl_cli.method.numerics.pca import leading_span, with_fixed_signs
-from ocl_cli.method.numerics.ridge import solve_ridge
 
 
 def discriminant(templates: ClassTemplates, axes: Tensor, constants: Constants) -> tuple[Tensor, Tensor]:
@@ -32,9 +31,10 @@ def discriminant(templates: ClassTemplates, axes: Tensor, constants: Constants) 
     means, scatter = templates.means, templates.scatter
     along = means @ axes
     within = (scatter.products - along.T @ (scatter.shares[:, None] * along)) / scatter.shares.sum()
+    variances, directions = (part.float() for part in torch.linalg.eigh(within.double()))
+    variances = variances.clamp_min(0)
     penalty = constants.feature_penalty / len(axes) + constants.row_penalty / scatter.rows
-    # Outside the axes the covariance is the penalty alone.
-    weights = torch.addmm(means.T, axes, penalty * solve_ridge(within, along.T, penalty) - along.T)
+    weights = means.T - axes @ (directions * (variances / (variances + penalty)) @ (along @ directions).T)
     weights /= weights.square().sum(0).mean().clamp_min(1e-12).sqrt()
     # A new participant's class mean reaches only the part of the group's that people share.
     reach = (templates.shared.trace() / means.square().sum().clamp_min(1e-12)).clamp(0, 1)

@@ -5,7 +5,6 @@ one batch. Each half's offsets are then validated on the other half, and their m
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -19,6 +18,9 @@ from ocl_cli.method.encoder.training.learner import Learner
 from ocl_cli.method.encoder.training.loss import CONTRAST_WEIGHT, contrast_of_log_odds, tempered_cross_entropy
 from ocl_cli.method.numerics.weighting import fit_weights
 from ocl_cli.settings.network import NetworkSettings
+
+_CLOSED = -3.0
+"""The logarithm of a common scale that leaves the evidence nearly alone."""
 
 History = list[dict[str, float | None]]
 
@@ -82,15 +84,27 @@ def fine_tune(
     held_out = log_odds(learner.target, 1 - half) if steps else start
     losses = tempered_cross_entropy(held_out, labels, mode, constants.tuning_floor)
     history[-1]["validation_loss"] = float(losses.mean()) if losses.isfinite().all() else None
-    tunings = {}
+    # A few steps cannot close the gates, and where own samples only add noise that is best.
+    closed = layers.gates.new_tensor([0.0] * (GATES - 1) + [_CLOSED]).expand_as(layers.gates).contiguous()
+    alone = layers(batch, closed).flatten(1, 2) if steps else start
+    alone_losses, tunings = tempered_cross_entropy(alone, labels, mode, constants.tuning_floor), {}
     for index, name in enumerate(modes):
-        gains, rows = (start_losses - losses)[mode == index], (labels >= 0) & (mode == index)[:, None]
-        is_better = len(gains) > 1 and bool(gains.mean() > gains.std() / len(gains) ** 0.5)
-        tuning = Tuning(learner.target[0][index].mean(0) * pace if is_better else None)
-        scores = (held_out if is_better else start)[rows]
-        gain = fit_weights([scores], labels[rows], constants.weight_prior)[0]
-        tunings[name] = replace(tuning, gain=max(gain, constants.least_sharpness))
+        own, rows = mode == index, (labels >= 0) & (mode == index)[:, None]
+        tuned = (learner.target[0][index].mean(0) * pace, held_out, losses)
+        options = [
+            one for one in (tuned, (closed, alone, alone_losses)) if _is_gain(start_losses[own] - one[2][own])
+        ]
+        offsets, scores, _ = min(
+            options, key=lambda one: float(one[2][own].mean()), default=(None, start, None)
+        )
+        gain = fit_weights([scores[rows]], labels[rows], constants.weight_prior)[0]
+        tunings[name] = Tuning(offsets, max(gain, constants.least_sharpness))
     return Tuned(tunings, history)
+
+
+def _is_gain(gains: Tensor) -> bool:
+    """Whether the participants' mean exceeds its standard error."""
+    return len(gains) > 1 and bool(gains.mean() > gains.std() / len(gains) ** 0.5)
 
 
 def _partners(sizes: Sequence[int]) -> list[int]:
