@@ -22,7 +22,7 @@ from ocl_cli.participant import Labelled
 
 STARTS, LAYERS = 100, 30
 GATES = ((0.5, 0.0, 1.0, 0.5), (0.0, 0.0, 1.5, 0.0), (0.0, 0.0, 1.0, 1.0))
-"""The gates a and b of both heads that are tried. The pretrained ones expect evidence that means something."""
+"""The gates a and b that are tried. The pretrained ones expect evidence that means something."""
 
 
 def from_random_starts(model: Model, one: Labelled, weights: tuple[float, ...]) -> tuple[float, float]:

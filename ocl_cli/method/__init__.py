@@ -1,7 +1,7 @@
 """The method: arrays in, arrays out.
 
-A `model` is an aligner (`alignment`), an `encoder` and a decoder (`decoding`). A preset picks one of each,
-and `constants` holds the tuning.
+A `model` is an aligner (`alignment`), an `encoder` and a decoder (`decoding`). A preset picks one of each.
+They are built from `numerics`, `constants` holds their tuning, and `storage` reads and writes them.
 """
 
 from ocl_cli.method.decoding.suggestions import suggest

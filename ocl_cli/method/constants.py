@@ -57,7 +57,7 @@ class Constants:
     scale_pace: float = 5.0
     """So many times as fast, the logarithm of each layer's common scale moves."""
     tuning_floor: float = 0.1
-    """Added to the right state's probability in the cross-entropy, so that a few gross errors do not decide."""
+    """Added to the right state's probability in the loss, so that a few gross errors do not decide."""
     target_rate: float = 0.7
     """The online network's share in each update of the target."""
     steps_per_target: int = 4

@@ -68,7 +68,7 @@ def merge(models: Sequence[Model], progress: Progress = silent) -> Model:
 
 
 def _merged_encoder(models: Sequence[Model]) -> Encoder:
-    """Where validation chose the sites' starts, only those that began as most participants' did are averaged."""
+    """Where validation chose the sites' starts, the start with the most participants counts."""
     if all(chooses_start(model.settings) for model in models):
         sides = ([one for one in models if one.encoder.pretrained == side] for side in (True, False))
         models = max(sides, key=lambda side: sum(len(one.seen) for one in side))

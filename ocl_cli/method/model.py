@@ -84,7 +84,7 @@ class Model:
     """The target network. It is stored in files of its own."""
     decoder: Decoder
     tunings: dict[str, Tuning] = field(default_factory=dict)
-    """Of the encoder's layers across runs, by mode. They are kept here, so that regions can share an encoder."""
+    """Of the encoder's layers across runs, by mode. Kept here, they let regions share an encoder."""
     surrogate: Surrogate | None = field(default=None, metadata=stored_as("sketch"))
     history: list[dict[str, float | None]] = field(default_factory=list)
     notes: tuple[str, ...] = ()

@@ -23,8 +23,8 @@ CONTRAST_STRIDE = 3
 STUDY_CONTRAST = 0.02
 """The contrastive loss's weight in the layers across runs, beside a cross-entropy that is nearly a count."""
 DEPARTURE_WEIGHT = 1.5
-"""Left free, the heads' proportions come to suit synthetic noise, and lose points on real data. So pretraining
-mostly learns how far to go, and fine-tuning on real participants moves the proportions."""
+"""Left free, the heads' proportions come to suit synthetic noise, and lose points on real data. So
+pretraining mostly learns how far to go, and fine-tuning on real participants moves the proportions."""
 
 
 def embed(encoder: Encoder, views: Views, bfloat16: bool = False) -> Embedded:

@@ -143,6 +143,11 @@ def idle_method(method: MethodSettings, data: Traits) -> Idle:
             (method.iterations == 0, _TRAINING, "with --iterations 0"),
             (method.encoder != "smoothing", ["smoothing_width"], "without --encoder smoothing"),
             (data.kind != "volumes", ["smoothing_width"], "on samples that are not volumes in time"),
+            (
+                data.kind != "volumes" and not method.published and method.init in ("zero", "random"),
+                ("size", "dimensions", "heads", "layers", "hash_width", "signature_depth"),
+                "on the default encoder without volumes in time",
+            ),
             (method.kernel == "linear", ["kernel_scale"], "without --kernel rbf"),
             (
                 method.reads_voxels,

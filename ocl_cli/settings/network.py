@@ -22,7 +22,9 @@ class NetworkSettings(Settings):
         "anchored", "The default method, the published one, or the published one with its repairs."
     )
     init: str = setting("zero", "The encoder's start: zero, random or a pretrained folder.")
-    size: Literal["small", "paper"] = setting("small", "The network's size.")
+    size: Literal["small", "paper"] = setting(
+        "small", "The network's size; in the default encoder, that of the layers over time."
+    )
     iterations: int | None = setting(None, "The most iterations; 0 keeps the start as it is.", least=0)
     encoder: Literal["ocl", "smoothing", "none"] = setting("ocl", "What follows the anchor.")
     variant: Literal["full", "no-qr", "no-hash", "no-positions", "lstm"] = setting("full", "An ablation.")

@@ -147,7 +147,8 @@ def test_an_encoder_of_format_1_starts_a_fit_with_ocl_zeros_layers_across_runs()
 
 def test_a_stored_checkpoint_resumes(tmp_path):
     shutil.copy(STORED / "format_2/pretraining/checkpoint.safetensors", tmp_path)
-    flags = "--dimensions 4 --heads 1 --layers 1 --iterations 2 --validation-batches 1 --time-points 64 --batch-size 2"
+    flags = "--dimensions 4 --heads 1 --layers 1 --iterations 2 --validation-batches 1"
+    flags += " --time-points 64 --batch-size 2"
     summary = succeed("pretrain", tmp_path, *flags.split())
     assert summary["validation_loss"] == pytest.approx(5.7799, abs=1e-4)
     stored = load_file(tmp_path / "checkpoint.safetensors")

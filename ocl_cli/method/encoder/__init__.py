@@ -1,7 +1,7 @@
 """The neural encoders, their loss and their training.
 
-The default encoder's first layers attend across a participant's `runs` (`adaptation`), and its later ones over
-time (`anchored`). `paper` is the published network, and `layers` holds the parts of an OCL layer.
+The default encoder's first layers attend across a participant's `runs` (`adaptation`), and its later ones
+over time (`anchored`). `paper` is the published network, and `layers` holds the parts of an OCL layer.
 """
 
 from ocl_cli.method.encoder.adaptation import MODES, Tuning

@@ -150,7 +150,7 @@ class Adaptation(nn.Module):
 
 
 def run_layers(runs: Runs, gates: Gates, values: Tensor | None) -> Tensor:
-    """Log-odds (B, R, m, k) after the last layer. Without a matrix of `values`, only the terms a n(K P) count."""
+    """Log-odds (B, R, m, k) after the last layer. Without `values`, there are no terms b n(K P G)."""
     prior, expected, states = runs.prior[:, None, None], runs.expected[:, None], runs.prior.shape[1]
     added, gains = torch.zeros_like(runs.evidence), None
     terms = [None] * len(gates.keep) if gates.of_evidence is None else gates.of_evidence.unbind()

@@ -48,7 +48,7 @@ class Runs:
 
     @classmethod
     def of(cls, people: Sequence[Series], single_volumes: bool = False) -> tuple[Self, Tensor]:
-        """From series with `own` samples. Also gives each sample's place (B, R, n) in all series end to end."""
+        """From series with `own` samples. Also gives their rows (B, R, n) in all series end to end."""
         own = [cast(OwnSamples, one.own) for one in people]
         places, rank = _places(people), max(one.basis.shape[1] for one in own)
         usable = places >= 0

@@ -102,7 +102,7 @@ def _design(draw: Draw) -> _Design:
 
 
 def _samples(draw: Draw, design: _Design) -> Tensor:
-    """(views, R, n, V) class patterns, trial-to-trial variation, correlated noise and perhaps a second factor."""
+    """(views, R, n, V) class patterns that vary by trial, correlated noise and perhaps a second factor."""
     host, voxels, (*rows, classes) = draw.host, design.voxels, design.labels.shape
     spectrum = normalize(
         (-torch.arange(classes + 4, device=draw.device) / _between(draw, 2, 60)).exp(), dim=0

@@ -54,7 +54,7 @@ class GroupStatistics:
     head_geometry: SecondMoment | None = None
     """In each head of the encoder's attention across runs. Models of formats 1 and 2 have none."""
     weights: Weights | None = field(default=None, metadata=stored_as("route"))
-    """Of the evidence that the encoder is handed, without a label of every class. None where the search runs."""
+    """Of the evidence that the encoder is handed, without calibration. None where the search runs."""
     calibrated_weights: Weights | None = field(default=None, metadata=stored_as("calibrated_route"))
     """Likewise for somebody with such labels."""
 

@@ -42,7 +42,7 @@ class Posterior:
 
     @property
     def weights(self) -> Weights | None:
-        """Those of the evidence that the encoder is handed, if the participant has it. Else the search runs."""
+        """Of the evidence that the encoder is handed, if the participant has it. Else the search runs."""
         weights = self.group.calibrated_weights if Calibration.name in self.readouts else self.group.weights
         return weights if weights and set(weights) <= set(self.readouts) else None
 

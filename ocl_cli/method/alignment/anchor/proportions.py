@@ -30,7 +30,7 @@ class Proportions:
     def balance(
         self, logits: Tensor, gains: Tensor | None = None, passes: int = 2
     ) -> tuple[Tensor, Tensor | None]:
-        """Probabilities for logits (..., k, n), moved toward the shares, and the gains (..., 1, k) that do it."""
+        """Probabilities for logits (..., k, n), moved toward the shares, and the gains that do so."""
         odds = as_odds(logits, -2)
         if self.shares is not None:
             wanted, firmness = self.shares * logits.shape[-1], self.constants.firmness

@@ -49,7 +49,7 @@ class WhitenedVoxels:
 
     @cached_property
     def _dense(self) -> Tensor | None:
-        """(D, T) the voxels themselves, where there are so few samples that this is quicker than the operator."""
+        """(D, T) the voxels themselves, where the samples are so few that this beats the operator."""
         pca = self._whitened.pca
         if len(pca.basis) > _FEW_SAMPLES or len(pca.basis) * self._count > _MOST_DENSE_VALUES:
             return None

@@ -91,8 +91,8 @@ def contrast_of_log_odds(
 ) -> Tensor:
     """The published loss on the roots of the probabilities, which are unit vectors.
 
-    `own` and `steady` (B, T, k) come from the online and the target network. A participant's further positives
-    and negatives are the `steady` rows of the one whom `partners` (B,) names.
+    `own` and `steady` (B, T, k) come from the online and the target network. A participant's further
+    positives and negatives are the `steady` rows of the one whom `partners` (B,) names.
     """
     rows = torch.randperm(labels.shape[1], generator=torch.Generator().manual_seed(0))[:CONTRAST_ROWS]
     ours, theirs = ((part[:, rows].softmax(-1) + 1e-6).sqrt() for part in (own, steady[partners]))

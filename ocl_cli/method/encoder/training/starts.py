@@ -1,6 +1,6 @@
 """Choosing between OCL_zero and a random start for the published network after an aligner.
 
-Its OCL_zero has learned to pool neighbouring rows. That helps volumes, and can blur many classes of estimates.
+Its OCL_zero has learned to pool neighbouring rows. That helps volumes, and can blur estimates.
 """
 
 from collections.abc import Sequence

@@ -1,7 +1,7 @@
 """Fine-tuning the layers that attend across runs, on the cross-fitted training participants.
 
-They are split into two halves, which each train offsets to the pretrained gates. All of them take each step in
-one batch. Each half's offsets are then validated on the other half, and their mean is kept only if they gain.
+They are split into two halves, which each train offsets to the pretrained gates. One batch takes each
+step for all. Each half's offsets are validated on the other half, and their mean is kept only if they gain.
 """
 
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ class Tuned(NamedTuple):
 def fine_tune(
     layers: Adaptation, people: Sequence[Series], settings: NetworkSettings, constants: Constants
 ) -> Tuned:
-    """Tune on labelled series with `own` samples. The same participant may come in both modes, in one order."""
+    """Tune on labelled series with `own` samples. A participant may come in both modes."""
     modes = {mode: [one for one in people if one.mode == mode] for mode in MODES}
     most = max(batch_size(people) // 2, 4)
     modes = {mode: own[:most] for mode, own in modes.items() if own}
