@@ -8,17 +8,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import softmax
 
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.method.alignment.base import Aligner, Alignment, Naming
 from ocl_cli.method.constants import Constants
 from ocl_cli.method.context import Setup
-from ocl_cli.method.decoding.carry_over import carry_over
+from ocl_cli.method.cross_decoding import cross_decode
 from ocl_cli.method.decoding.decoders import Decoder, EvidenceDecoder, peaking_at
 from ocl_cli.method.devices import as_floats, enough_memory
 from ocl_cli.method.encoder import Encoder, Series, Tuning, attention_by_lag, encode
-from ocl_cli.method.numerics.standardise import standardise_like
 from ocl_cli.method.outline import KINDS, Outline
 from ocl_cli.method.recognition import Fingerprint, guard_decoding
 from ocl_cli.method.states import States
@@ -202,61 +200,13 @@ class Model:
         participant = guard_decoding(participant, known, self.fingerprints)
         with enough_memory(f"decoding sub-{participant.name}"):
             if participant.tested is not None:
-                return self._cross_decode(participant, known)
+                return cross_decode(self, participant, known)
             alignment = self.align(participant, known)
             values, naming = alignment.series.values, alignment.naming
             encoded = encode(self.encoder, self.adapt(alignment.series)) if values.numel() else values
             components = [alignment.components.values] if alignment.components else []
         embedding, before = (torch.cat([part, *components], 1).cpu().numpy() for part in (encoded, values))
         return self.decoding_of(embedding, before, naming)
-
-    def _cross_decode(self, participant: Participant, known: Labels | None) -> Decoding:
-        """Each tested run meets the frozen map on its own. The encoder only pools its volumes in time."""
-        fitted, states = participant.fitted_rows, len(self.states)
-        alignment = self.freeze(participant.fitted, None if known is None else known[fitted])
-        parts = [alignment.series.values, *([alignment.components.values] if alignment.components else [])]
-        own = torch.cat(parts, 1).cpu().numpy()
-        before = np.zeros((len(participant), own.shape[1]), np.float32)
-        before[fitted] = own
-        if not fitted.all():
-            before[~fitted] = alignment.transform(participant.part(~fitted)).cpu().numpy()
-        if not states:
-            return self.decoding_of(before, before, alignment.naming)
-        encoded = np.zeros(
-            (len(participant), len(self.dimensions) - self.aligner.component_count), np.float32
-        )
-        evidence, keeps_columns = before[:, :states].copy(), self.encoder.keeps_columns
-        for run in np.unique(participant.runs):
-            rows = participant.runs == run
-            series = Series.of(participant.part(rows), as_floats(before[rows, :states], self.device))
-            if not keeps_columns:
-                encoded[rows] = encode(self.encoder, series).cpu().numpy()
-                evidence[rows] = series.smoothed(self.settings.smoothing_width).cpu().numpy()
-            elif series.times is not None:
-                evidence[rows] = encode(self.encoder, series).cpu().numpy()
-        carried = self._carry_over(participant, known, evidence, alignment.voxel_scale)
-        evidence[fitted] = before[fitted, :states]
-        decoding = self.frozen_decoding(evidence, alignment.naming, carried)
-        embedding = np.hstack([evidence if keeps_columns else encoded, before[:, states:]])
-        return replace(decoding, embedding=embedding, anchor=before)
-
-    def _carry_over(
-        self, participant: Participant, known: Labels | None, evidence: Array, scale: torch.Tensor
-    ) -> float:
-        fitted, tested = (
-            rows & participant.usable for rows in (participant.fitted_rows, ~participant.fitted_rows)
-        )
-        if not tested.any():
-            return 1.0
-        labels = softmax(evidence.astype(float), axis=1)
-        if known is not None:
-            given = self.states.indices(known)
-            labels[given >= 0] = np.eye(len(self.states))[given[given >= 0]]
-        first, second = (
-            standardise_like(participant.part(rows), scale).variances().sum() for rows in (fitted, tested)
-        )
-        noise = float(second / first) ** 0.5
-        return carry_over(evidence[fitted], labels[fitted], evidence[tested], noise, self.constants)
 
     def frozen_decoding(self, coordinates: Array, naming: Naming, carried: float = 1.0) -> Decoding:
         """Classify rows that a frozen map gave. Their first columns are the states' log-odds.
