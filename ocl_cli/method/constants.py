@@ -66,6 +66,8 @@ class Constants:
     """The search is tried only if own patterns with true labels beat the evidence by so much accuracy."""
     clear_patterns: float = 0.5
     """And only if they get this share of the way from chance to no error: weaker ones form no clusters."""
+    search_lead: float = 0.025
+    """It is kept only if it then beats the layers by so much. On a few participants, less can be luck."""
 
     # Shared stimulus
     stimulus_rank: int = 128

@@ -149,7 +149,7 @@ def _fit(
 
 
 def _adapted(model: Model, offered: CrossFitted) -> tuple[Model, list[tuple[Participant, Series]]]:
-    """Fine-tune the layers across runs and apply them. Where the aligner's search does as well, it stays."""
+    """Fine-tune the layers across runs and apply them. Where the aligner's search does better, it stays."""
     people, handed = zip(*offered.series, strict=True)
     if layers := model.encoder.adaptation:
         tunings, history = fine_tune(layers, handed, model.settings, model.constants)
@@ -161,7 +161,7 @@ def _adapted(model: Model, offered: CrossFitted) -> tuple[Model, list[tuple[Part
         own = [(people[index], adapted[index]) for index in chosen]
         if mode and (rival := offered.rivals.get(mode)):
             right = [_accuracy(handed[index], adapted[index].values, len(model.classes)) for index in chosen]
-            if rival.accuracy > np.mean(right) - 1e-6:
+            if rival.accuracy > np.mean(right) + model.constants.search_lead:
                 tunings = {name: tuning for name, tuning in model.tunings.items() if name != mode}
                 model, own = (
                     replace(model, aligner=model.aligner.searching(mode), tunings=tunings),

@@ -62,8 +62,8 @@ def cross_fit(
         group = replace(group, calibrated_weights=weights)
         series += calibrated.handed_over(group, weights)
         if searches:
-            group, right = _search_with_labels(group, calibrated)
-            rivals["calibrated"] = Rival([], right)
+            group, searched, right = _search_with_labels(group, calibrated)
+            rivals["calibrated"] = Rival(calibrated.labelled(searched), right)
     return group, CrossFitted(series, rivals)
 
 
@@ -166,8 +166,10 @@ def _searched(
     return series, right
 
 
-def _search_with_labels(group: GroupStatistics, left_out: LeftOut) -> tuple[GroupStatistics, float]:
-    """The statistics with the search's weights for somebody with calibration runs, and its accuracy."""
+def _search_with_labels(
+    group: GroupStatistics, left_out: LeftOut
+) -> tuple[GroupStatistics, list[Series], float]:
+    """The statistics with the search's weights for calibrated participants, its series, and its accuracy."""
     setup = left_out.people[0].features.setup
     patterns = [
         one.own_patterns(one.infer(setup.settings.restarts)[0]) if one.mean_field else None
@@ -175,7 +177,7 @@ def _search_with_labels(group: GroupStatistics, left_out: LeftOut) -> tuple[Grou
     ]
     if not group.decisive(setup.constants):
         group = weigh_calibration(group, left_out.posteriors, patterns, left_out.labels, setup.constants)
-    return group, _searched(left_out, group, patterns)[1]
+    return group, *_searched(left_out, group, patterns)
 
 
 def _numbers(labels: Tensor) -> Tensor:
