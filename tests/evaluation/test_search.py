@@ -29,10 +29,9 @@ def test_without_the_given_settings_the_best_point_that_ran_wins():
     assert choose([None, GIVEN, GIVEN + np.array([0.1, 0, 0, 0, 0])], given=0) == 2
 
 
-def test_the_quick_grid_covers_anchor_encoder_and_classifier_but_respects_the_user():
+def test_the_quick_grid_covers_anchor_and_classifier_but_respects_the_user():
     assert {name for point in points(grid()) for name in point} == {
         "alpha",
-        "iterations",
         "nu",
         "kernel",
         "kernel_scale",

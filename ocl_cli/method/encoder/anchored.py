@@ -8,7 +8,7 @@ classes, and no training can teach it that a position means a class.
 
 import copy
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -79,7 +79,7 @@ class AnchoredEncoder(Encoder):
 
     def changes_nothing(self, series: Series) -> bool:
         """Whether every gate for this kind of series is shut."""
-        gates = [module.of(series) for module in self.modules() if isinstance(module, Gates)]
+        gates = [cast(Gates, layer.gates).of(series) for layer in self.layers]
         return not torch.cat([weight.flatten() for gate in gates for weight in gate.parameters()]).any()
 
     def _phases(self, series: Series) -> Tensor | None:

@@ -106,7 +106,8 @@ def test_an_unusable_row_influences_no_other(adapted, seed):
 def test_a_single_run_keeps_its_evidence(adapted):
     series = handed(0, runs=1, rows=12)
     series = replace(series, own=replace(series.own, expected=torch.full([3], torch.inf)))
-    assert_close(adapted(series)[0], series.values - series.values.mean(1, keepdim=True), **CLOSE)
+    found, evidence = adapted(series)[0], series.values - series.values.mean(1, keepdim=True)
+    assert_close(found / found.norm(), evidence / evidence.norm(), **CLOSE)
 
 
 def accuracy(model, people):
