@@ -117,17 +117,10 @@ class Runs:
 
         K = Q diag(spectrum) Q', but zero within runs: pairs from one run would decode pure noise.
         """
-        sums = self._keys_across @ values
-        others = (sums.sum(1, keepdim=True) - sums).unsqueeze(3)
-        return self.queries @ (others * self._spectra_across).flatten(3)
-
-    @cached_property
-    def _keys_across(self) -> Tensor:
-        return self.keys.mT
-
-    @cached_property
-    def _spectra_across(self) -> Tensor:
-        return self.spectra.mT[:, None, :, :, None].contiguous()
+        # With the few columns as the left factors' rows, the products are several times quicker.
+        sums = values.mT @ self.keys
+        others = (sums.sum(1, keepdim=True) - sums).unsqueeze(2) * self.spectra[:, None, :, None]
+        return (others.flatten(2, 3) @ self.queries.mT).mT.contiguous()
 
     @cached_property
     def _averaging(self) -> Tensor:

@@ -38,7 +38,7 @@ def fine_tune(
 ) -> Tuned:
     """Tune on labelled series with `own` samples. A participant may come in both modes."""
     modes = {mode: [one for one in people if one.mode == mode] for mode in MODES}
-    most = max(batch_size(people) // 2, 4)
+    most = max(batch_size(people) // 4, 4)  # Gradients take several times the memory and the time.
     modes = {mode: own[:most] for mode, own in modes.items() if own}
     steps = constants.tuning_steps if settings.iterations is None else settings.iterations
     if not modes or not steps:
