@@ -34,12 +34,16 @@ def refused(monkeypatch, tmp_path):
     [
         (("--conditions", "class01"), 65, "single class"),
         (("--keep-voxels", 10), 64, "common space"),
-        (("--dimensions", 10, "--heads", 3, "--init", "random"), 64, "--heads"),
         (("--init", "nowhere"), 66, "nowhere"),
     ],
 )
 def test_settings_that_the_data_rule_out(refused, estimates_study, step, flags, code, hint):
     assert hint in refused(code, step, estimates_study, *flags)
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_heads_over_time_that_do_not_fit_the_dimensions(refused, bold_study, step):
+    assert "--heads" in refused(64, step, bold_study, "--dimensions", 10, "--heads", 3, "--init", "random")
 
 
 @pytest.mark.parametrize("step", ["align group", "classify participant", "evaluate group"])
