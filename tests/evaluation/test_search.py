@@ -39,10 +39,10 @@ def test_the_quick_grid_covers_anchor_and_classifier_but_respects_the_user():
     assert {name for point in points(grid(given={"nu": 0.3, "alpha": 0.9})) for name in point}.isdisjoint(
         {"nu", "alpha"}
     )
-    assert points(grid())[0] == {} and len(points(grid())) == 7
+    assert points(grid())[0] == {} and len(points(grid())) == 6
 
 
-def test_estimates_are_not_fine_tuned_so_the_search_does_not_try_them_without():
+def test_the_quick_search_does_not_try_estimates_without_fine_tuning():
     tried = grid_for("ocl", TrialSettings(), EvaluationSettings(), [SimpleNamespace(kind="estimates")])
     assert [fit for fit, _ in tried] == [{}, {"alpha": 0.5}]
 
