@@ -62,7 +62,8 @@ class Tuning:
     @classmethod
     def merge(cls, parts: Sequence[Self], shares: Sequence[float]) -> "Tuning":
         """The sites' weighted mean. Single heads count only where no site has the present layers."""
-        if heads := [one.one_head for one in parts if one.one_head and all(one.one_head for one in parts)]:
+        heads = [one.one_head for one in parts if one.one_head]
+        if len(heads) == len(parts):
             names = ("floor", "strength", "gain")
             means = np.average([[getattr(one, name) for name in names] for one in heads], 0, shares)
             return cls(one_head=replace(heads[0], **dict(zip(names, means.tolist(), strict=True))))
