@@ -21,6 +21,8 @@ class Setup:
     voxels: Array | None
     """The rising grid indices that are used in that space."""
     device: str
+    calibrated: bool = True
+    """False where nobody will come with calibration labels, so that a fit need not prepare for them."""
 
     def voxels_of(self, participant: Participant) -> Array | None:
         """Those voxels, or None for somebody outside that space."""

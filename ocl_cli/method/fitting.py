@@ -65,11 +65,20 @@ def fit(
 
 
 def fit_by_site(
-    training: Sequence[Labelled], settings: MethodSettings, device: str = "cpu", progress: Progress = silent
+    training: Sequence[Labelled],
+    settings: MethodSettings,
+    device: str = "cpu",
+    progress: Progress = silent,
+    *,
+    calibrated: bool = True,
 ) -> Model:
-    """As `fit`, but each site trains its own encoder from one start, and the targets are averaged."""
+    """As `fit`, but each site trains its own encoder from one start, and the targets are averaged.
+
+    `calibrated=False` promises that nobody will be decoded with calibration labels. The fit then skips what
+    only they need, and its answers for everybody else stay the same.
+    """
     with enough_memory("fitting the model"):
-        return _fit(training, settings, Constants(), device, progress, by_site=True)
+        return _fit(training, settings, Constants(), device, progress, by_site=True, calibrated=calibrated)
 
 
 def refit_classifier(model: Model, settings: MethodSettings) -> Model:
@@ -99,6 +108,7 @@ def _fit(
     device: str,
     progress: Progress,
     by_site: bool,
+    calibrated: bool = True,
 ) -> Model:
     check_training(training, settings)
     training = guard_training(training, settings.init)
@@ -115,7 +125,7 @@ def _fit(
     smallest = Smallest(columns, samples, len(states))
     start = build_encoder(settings, device, smallest)
     aligner, offered = kinds.aligner.fit(
-        training, Setup(settings, constants, states, space, voxels, device), progress
+        training, Setup(settings, constants, states, space, voxels, device, calibrated), progress
     )
     seen = tuple(participant.name for participant in participants if states.classes)
     sites = tuple(sorted({participant.site for participant in participants if participant.site is not None}))
@@ -135,7 +145,8 @@ def _fit(
             [start, random], [own for group in groups.values() for own in group.values()], len(states.classes)
         )
     trained = _train(start, [list(group.values()) for group in groups.values()], settings, progress)
-    series = [own for _, own in aligned]
+    plain = [own for group in groups.values() for own in group.values()]
+    series = plain if offered.plain_suffices else [own for _, own in aligned]
     step = 0.0 if participants[0].times is None else repetition_time(participants[0])
     model = replace(
         model,

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -197,16 +198,31 @@ class Model:
         participant : T samples. All of them shape the alignment, but those that are marked as `tested`.
         known : (T,) the calibration labels, and `UNKNOWN` for all other samples.
         """
-        participant = guard_decoding(participant, known, self.fingerprints)
-        with enough_memory(f"decoding sub-{participant.name}"):
-            if participant.tested is not None:
-                return cross_decode(self, participant, known)
-            alignment = self.align(participant, known)
-            values, naming = alignment.series.values, alignment.naming
-            encoded = encode(self.encoder, self.adapt(alignment.series)) if values.numel() else values
-            components = [alignment.components.values] if alignment.components else []
-        embedding, before = (torch.cat([part, *components], 1).cpu().numpy() for part in (encoded, values))
-        return self.decoding_of(embedding, before, naming)
+        return self.decode_all([participant], [known])[0]
+
+    def decode_all(
+        self, participants: Sequence[Participant], knowns: Sequence[Labels | None] | None = None
+    ) -> list[Decoding]:
+        """As `decode` for each, but quicker. Beyond rounding, nobody's result depends on the others."""
+        decodings: dict[int, Decoding] = {}
+        alignments: dict[int, Alignment] = {}
+        pairs = zip(participants, knowns or [None] * len(participants), strict=True)
+        for index, (participant, known) in enumerate(pairs):
+            guard_decoding(participant, known, self.fingerprints)
+            with enough_memory(f"decoding sub-{participant.name}"):
+                if participant.tested is None:
+                    alignments[index] = self.align(participant, known)
+                else:
+                    decodings[index] = cross_decode(self, participant, known)
+        with enough_memory("decoding " + ", ".join(f"sub-{one.name}" for one in participants)):
+            adapted = self.encoder.adapt([one.series for one in alignments.values()], self.tunings)
+            for (index, alignment), series in zip(alignments.items(), adapted, strict=True):
+                values = alignment.series.values
+                encoded = encode(self.encoder, series) if values.numel() else values
+                components = [alignment.components.values] if alignment.components else []
+                embedding, before = (torch.cat([x, *components], 1).cpu().numpy() for x in (encoded, values))
+                decodings[index] = self.decoding_of(embedding, before, alignment.naming)
+        return [decodings[index] for index in range(len(participants))]
 
     def frozen_decoding(self, coordinates: Array, naming: Naming, carried: float = 1.0) -> Decoding:
         """Classify rows that a frozen map gave. Their first columns are the states' log-odds.

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ocl_cli.errors import DataError, UsageError
-from ocl_cli.method import check_training, fit, rank_voxels, resolve_device, suggest
+from ocl_cli.method import check_training, fit, fit_by_site, rank_voxels, resolve_device, suggest
 from ocl_cli.method.constants import Constants
 from ocl_cli.method.fitting import COLLAPSE
 from ocl_cli.participant import UNKNOWN, Labelled, Participant, unknown_labels
@@ -41,6 +41,25 @@ def test_geometry_alone_decodes_a_new_participant(native):
     assert decoding.evidence == ("geometry",)
     assert decoding.embedding.shape == (32, len(model.dimensions))
     np.testing.assert_allclose(decoding.probabilities.sum(1), 1)
+
+
+@pytest.mark.parametrize("anatomy", ["common", "native"])
+def test_a_fit_that_expects_no_calibration_gives_the_same_plain_answers(labelled, anatomy):
+    *training, new = labelled(anatomy=anatomy, shared_anatomy=0.8, participants=5)
+    full, quick = (fit_by_site(training, MethodSettings(restarts=4), calibrated=one) for one in (True, False))
+    assert (len(quick.cross_fitted) < len(full.cross_fitted)) == (anatomy == "common")
+    first, second = (model.decode(new.participant) for model in (full, quick))
+    np.testing.assert_array_equal(first.probabilities, second.probabilities)
+
+
+@pytest.mark.parametrize("data", ["betaseries", "bold"])
+def test_a_decoding_does_not_depend_on_who_else_is_decoded(labelled, data):
+    model, new = split(labelled(data=data, anatomy="common", shared_anatomy=0.8, participants=6), 3)
+    new[1] = new[1].take(new[1].participant.runs > 0)
+    people = [one.participant for one in new]
+    knowns = [None, None, np.where(people[2].runs == 0, new[2].labels, UNKNOWN)]
+    for together, person, known in zip(model.decode_all(people, knowns), people, knowns, strict=True):
+        np.testing.assert_allclose(together.embedding, model.decode(person, known).embedding, atol=1e-3)
 
 
 def test_a_factor_that_outweighs_the_classes_is_ignored(labelled):

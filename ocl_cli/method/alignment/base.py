@@ -75,6 +75,8 @@ class CrossFitted(NamedTuple):
     """Those with calibration labels come last."""
     rivals: dict[str, Rival]
     """By the mode of the series that they compete with."""
+    plain_suffices: bool = True
+    """Whether the decoder can be trained without the calibrated series."""
 
 
 def accuracy(scores: Tensor, labels: Tensor, classes: int) -> float:

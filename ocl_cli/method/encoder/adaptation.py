@@ -230,7 +230,7 @@ def value_matrix(geometry: Tensor) -> Tensor:
 @torch.no_grad()
 def adapt(layers: Adaptation | None, people: Sequence[Series], tuning: Tuning) -> list[Series]:
     """Series with `own` samples, after the layers. Unusable samples have the prior alone."""
-    size = batch_size(people)
+    size = 1 if tuning.one_head else batch_size(people)  # One head's depth depends on who has labels.
     return [
         one for at in range(0, len(people), size) for one in _adapt(layers, people[at : at + size], tuning)
     ]

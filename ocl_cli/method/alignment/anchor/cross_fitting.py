@@ -43,28 +43,30 @@ def cross_fit(
     -------
     The statistics with what was learned, and the people's labelled series.
     """
-    constants, labels = people[0].features.setup.constants, [one.labels for one in people]
+    setup, labels = people[0].features.setup, [one.labels for one in people]
     blind = [Posterior.of(one.others(group), one.features, torch.zeros_like(one.labels)) for one in people]
     logits = [{name: own.features.blurred(r.values) for name, r in own.readouts.items()} for own in blind]
-    group = weigh_evidence(group, logits, labels, constants)
+    group = weigh_evidence(group, logits, labels, setup.constants)
     left_out, series, rivals = LeftOut(people, blind, labels), [], {}
     if group.naming and len(people) > 1:
         group = replace(group, weights=weigh_for_encoder(blind, labels, group))
         series = left_out.handed_over(group, group.weights)
-    if searches := not series or _may_cluster([own for _, own in series], people[0].features.setup):
+    if searches := not series or _may_cluster([own for _, own in series], setup):
         group, searched, right = _search(group, left_out, logits, progress)
         if series:
             rivals["plain"] = Rival(left_out.labelled(searched), right)
         else:
             series = left_out.labelled(searched)
-    if (calibrated := left_out.calibrated()).people:
+    # Where nothing else names the classes, the series without calibration can be too poor to train a decoder.
+    plain_suffices = bool(group.naming & group.decisive(setup.constants))
+    if (setup.calibrated or not plain_suffices) and (calibrated := left_out.calibrated()).people:
         weights = weigh_for_encoder(calibrated.posteriors, calibrated.labels, group)
         group = replace(group, calibrated_weights=weights)
         series += calibrated.handed_over(group, weights)
         if searches:
             group, searched, right = _search_with_labels(group, calibrated)
             rivals["calibrated"] = Rival(calibrated.labelled(searched), right)
-    return group, CrossFitted(series, rivals)
+    return group, CrossFitted(series, rivals, plain_suffices)
 
 
 def _may_cluster(people: Sequence[Series], setup: Setup) -> bool:

@@ -26,44 +26,51 @@ History = list[dict[str, float | None]]
 
 
 class Tuned(NamedTuple):
-    """A tuning for each mode that the participants have, and the losses on the way."""
+    """A tuning for each mode that the participants have, and the first mode's losses on the way."""
 
     tunings: dict[str, Tuning]
     history: History
 
 
-@torch.no_grad()
 def fine_tune(
     layers: Adaptation, people: Sequence[Series], settings: NetworkSettings, constants: Constants
 ) -> Tuned:
-    """Tune on labelled series with `own` samples. A participant may come in both modes."""
+    """Tune each mode by itself, on labelled series with `own` samples. A participant may come in both."""
     modes = {mode: [one for one in people if one.mode == mode] for mode in MODES}
-    most = max(batch_size(people) // 4, 4)  # Gradients take several times the memory and the time.
-    modes = {mode: own[:most] for mode, own in modes.items() if own}
-    steps = constants.tuning_steps if settings.iterations is None else settings.iterations
-    if not modes or not steps:
-        return Tuned(dict.fromkeys(modes, Tuning()), [])
-    runs = Runs.of([one for own in modes.values() for one in own])[0]
-    batch, labels = signed(runs), runs.labels.flatten(1)
-    mode = labels.new_tensor([index for index, own in enumerate(modes.values()) for _ in own])
-    half = labels.new_tensor([index % 2 for own in modes.values() for index in range(len(own))])
-    partner = labels.new_tensor(_partners([len(own) for own in modes.values()]))
+    tuned = {mode: _tune(layers, own, settings, constants) for mode, own in modes.items() if own}
+    histories = [history for _, history in tuned.values()]
+    return Tuned({mode: tuning for mode, (tuning, _) in tuned.items()}, histories[0] if histories else [])
 
+
+@torch.no_grad()
+def _tune(
+    layers: Adaptation, people: Sequence[Series], settings: NetworkSettings, constants: Constants
+) -> tuple[Tuning, History]:
+    steps = constants.tuning_steps if settings.iterations is None else settings.iterations
+    if not steps:
+        return Tuning(), []
+    people = people[: max(batch_size(people) // 4, 4)]  # Gradients take several times the memory and time.
+    runs = Runs.of(people)[0]
+    batch, labels = signed(runs), runs.labels.flatten(1)
+    places = torch.arange(len(people), device=labels.device)
+    # The samples of the next participant in the same half are further positives.
+    half, partner = places % 2, torch.where(places + 2 < len(people), places + 2, places % 2)
     # The common scale has the farthest to go.
     pace = layers.gates.new_tensor([1.0] * (GATES - 1) + [constants.scale_pace])
 
     def log_odds(offsets: nn.ParameterList, halves: Tensor) -> Tensor:
-        return layers(batch, (offsets[0] * pace)[mode, halves]).flatten(1, 2)
+        return layers(batch, (offsets[0] * pace)[halves]).flatten(1, 2)
 
-    learner = Learner(
-        nn.ParameterList([layers.gates.new_zeros(len(modes), 2, *layers.gates.shape)]), momentum=0.7
-    )
+    def losses_of(scores: Tensor) -> Tensor:
+        return tempered_cross_entropy(scores, labels, torch.zeros_like(half), constants.tuning_floor)
+
+    learner = Learner(nn.ParameterList([layers.gates.new_zeros(2, *layers.gates.shape)]), momentum=0.7)
     # With a single run the layers add nothing, and a single participant could not be validated.
-    steps *= runs.usable.shape[1] > 1 and bool(half.any())
+    steps *= runs.usable.shape[1] > 1 and len(people) > 1
     with torch.set_grad_enabled(steps > 0):
         own = log_odds(learner.online, half)
     start = steady = own.detach()
-    start_losses = tempered_cross_entropy(start, labels, mode, constants.tuning_floor)
+    start_losses = losses_of(start)
     history: History = [
         {"iteration": 0, "training_loss": None, "validation_loss": float(start_losses.mean())}
     ]
@@ -73,44 +80,27 @@ def fine_tune(
         with torch.enable_grad():
             own = log_odds(learner.online, half) if step else own
             contrast = contrast_of_log_odds(own, steady, labels, partner, settings)
-            loss = (
-                CONTRAST_WEIGHT * contrast
-                + tempered_cross_entropy(own, labels, mode, constants.tuning_floor).mean()
-            )
+            loss = CONTRAST_WEIGHT * contrast + losses_of(own).mean()
             loss.backward(inputs=learner.weights)
         learner.step((settings.learning_rate or constants.tuning_rate) * (1 - step / steps))
         learner.follow(settings.target_rate or constants.target_rate)
         history.append({"iteration": step + 1, "training_loss": loss.item(), "validation_loss": None})
     held_out = log_odds(learner.target, 1 - half) if steps else start
-    losses = tempered_cross_entropy(held_out, labels, mode, constants.tuning_floor)
+    losses = losses_of(held_out)
     history[-1]["validation_loss"] = float(losses.mean()) if losses.isfinite().all() else None
     # A few steps cannot close the gates, and where own samples only add noise that is best.
     closed = layers.gates.new_tensor([0.0] * (GATES - 1) + [_CLOSED]).expand_as(layers.gates).contiguous()
     alone = layers(batch, closed).flatten(1, 2) if steps else start
-    alone_losses, tunings = tempered_cross_entropy(alone, labels, mode, constants.tuning_floor), {}
-    for index, name in enumerate(modes):
-        own, rows = mode == index, (labels >= 0) & (mode == index)[:, None]
-        tuned = (learner.target[0][index].mean(0) * pace, held_out, losses)
-        options = [
-            one for one in (tuned, (closed, alone, alone_losses)) if _is_gain(start_losses[own] - one[2][own])
-        ]
-        offsets, scores, _ = min(
-            options, key=lambda one: float(one[2][own].mean()), default=(None, start, None)
-        )
-        gain = fit_weights([scores[rows]], labels[rows], constants.weight_prior)[0]
-        tunings[name] = Tuning(offsets, max(gain, constants.least_sharpness))
-    return Tuned(tunings, history)
+    options = (learner.target[0].mean(0) * pace, held_out, losses), (closed, alone, losses_of(alone))
+    offsets, scores, _ = min(
+        (one for one in options if _is_gain(start_losses - one[2])),
+        key=lambda one: float(one[2].mean()),
+        default=(None, start, None),
+    )
+    gain = fit_weights([scores[labels >= 0]], labels[labels >= 0], constants.weight_prior)[0]
+    return Tuning(offsets, max(gain, constants.least_sharpness)), history
 
 
 def _is_gain(gains: Tensor) -> bool:
     """Whether the participants' mean exceeds its standard error."""
     return len(gains) > 1 and bool(gains.mean() > gains.std() / len(gains) ** 0.5)
-
-
-def _partners(sizes: Sequence[int]) -> list[int]:
-    """For each participant the next of the same mode and half, whose samples are further positives."""
-    partners: list[int] = []
-    for size in sizes:
-        start = len(partners)
-        partners += [start + (index + 2 if index + 2 < size else index % 2) for index in range(size)]
-    return partners
