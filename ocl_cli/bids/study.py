@@ -14,6 +14,7 @@ from ocl_cli.bids.loading.calibration import GivenLabel, read_answers
 from ocl_cli.bids.loading.digests import content_digest, digest, full_digest
 from ocl_cli.bids.loading.inventory import Inventory, take_inventory
 from ocl_cli.bids.loading.matching import parts_of, sample_moments
+from ocl_cli.bids.loading.memo import Memo
 from ocl_cli.bids.loading.reading import OnCleaned, load
 from ocl_cli.bids.loading.recording import Recording, Summary
 from ocl_cli.bids.loading.runs import Run
@@ -29,6 +30,7 @@ from ocl_cli.settings.idle import Traits, idle_inputs
 from ocl_cli.settings.inputs import InputSettings
 
 _FINGERPRINT_VERSION = 1
+_MASK_BYTES, _INVENTORY_BYTES = 64 * 2**20, 256 * 2**20
 _PER_RUN_SPACES = ("native", "func", "boldref", "scanner")
 _LOCATIONS = ("raw", "derivatives", "dataset", "mask", "regions", "bids_filter_file", "calibration_labels")
 """Settings that say where files are. What the files hold enters a fingerprint, but not where they lie."""
@@ -61,6 +63,8 @@ class Study:
     decodes: bool = field(default=True, kw_only=True)
     """False where runs are only carried between people: labels need not be classes then."""
     remarks: Remarks = field(default_factory=Remarks, repr=False)
+    masks: Memo = field(default_factory=lambda: Memo(_MASK_BYTES), repr=False, kw_only=True)
+    """Masks and atlases on each grid. Like the remarks, they carry over to the study under other settings."""
 
     def __post_init__(self) -> None:
         self._datasets = find_datasets(self.bids_dir, self.inputs)
@@ -68,6 +72,7 @@ class Study:
         self._sites: dict[Dataset, dict[str, set[str]] | None] = {}
         self._registered: set[str] = set()
         self._outlines: dict[str, ShortInventory] = {}
+        self._inventories, self._fingerprints = Memo(_INVENTORY_BYTES), Memo(_INVENTORY_BYTES)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -128,11 +133,15 @@ class Study:
 
     def inventory(self, name: str) -> Inventory:
         """A participant's runs, region and labels, from headers, masks and tables."""
+        return self._inventories.get(name, lambda: self._take_inventory(name))
+
+    def _take_inventory(self, name: str) -> Inventory:
         found, column = self._selection(name), self.inputs.site_column
         if found.dataset not in self._sites:
             self._sites[found.dataset] = read_sites(found.dataset, column)
         site = site_of(found.dataset, found.label, self._sites[found.dataset], column)
-        return take_inventory(found, self._shared_parts(name), site, self.inputs, self._answers, self.remarks)
+        parts = self._shared_parts(found)
+        return take_inventory(found, parts, site, self.inputs, self._answers, self.remarks, self.masks)
 
     def runs(self, name: str) -> tuple[Run, ...]:
         """The files that give a participant's samples, as headers and tables describe them."""
@@ -144,12 +153,15 @@ class Study:
 
     def shared_scans(self, name: str) -> dict[str, list[str]]:
         """For each of the participant's BOLD runs of the shared task, the data set's full set of scans."""
-        scans = [scan for scan in self._selection(name).shared if scan.is_bold]
+        return {str(run): list(scans) for run, scans in self._full_sets(self._selection(name)).items()}
+
+    def _full_sets(self, found: Selection) -> Repeats:
+        scans = [scan for scan in found.shared if scan.is_bold]
         own = repeats_of(scans)
         # Without sessions or the like, a run's number says all, and nobody else's folder need be listed.
         is_plain = all(scan.file.acquisition.keys() <= {"sub", "task", "run"} for scan in scans)
         full = own if is_plain else own | self._fullest_shared
-        return {str(run): list(full[run]) for run in own}
+        return {run: full[run] for run in own}
 
     def traits(self) -> Traits:
         """What decides which settings have an effect."""
@@ -176,12 +188,16 @@ class Study:
         Where files are too large for `content_digest` to see all of them, a second hash follows the first.
         Settings without effect count only as they are `recorded` beside a hash of ocl 0.2.1 or earlier.
         """
-        inventory, defaults = self.inventory(name), InputSettings().to_dict()
+        defaults = InputSettings().to_dict()
         idle = idle_inputs(self.inputs, self._traits([name])).reasons
         values = self.inputs.to_dict() | {key: (recorded or {}).get(key, defaults[key]) for key in idle}
         chosen = {
             key: value for key, value in values.items() if key not in _LOCATIONS and value != defaults[key]
         }
+        return self._fingerprints.get((name, digest(chosen)), lambda: self._fingerprint(name, chosen))
+
+    def _fingerprint(self, name: str, chosen: Mapping[str, Any]) -> str:
+        inventory = self.inventory(name)
         runs, region = (*inventory.runs, *inventory.shared.values()), inventory.region
         paths = [*self.images(name), *(path for run in runs for path in run.tables)]
         files = [(path.name, content_digest(path)) for path in paths]
@@ -231,20 +247,17 @@ class Study:
                         everybody += select(dataset, [label], self.inputs, _Unheard())
         return fullest(repeats_of([scan for scan in one.shared if scan.is_bold]) for one in everybody)
 
-    def _shared_parts(self, name: str) -> list[int]:
+    def _shared_parts(self, found: Selection) -> list[int]:
         """The part of the stimulus that each scan of the shared task shows."""
-        found, full = (
-            self._selection(name),
-            {int(run): tuple(scans) for run, scans in self.shared_scans(name).items()},
-        )
+        full = self._full_sets(found)
         parts = parts_of(found.shared, full)
         if None in parts:
             scan = found.shared[parts.index(None)]
             raise DataError(
-                f"{scan.file.path} cannot be paired with the others' scans of --shared-task: sub-{name} has "
-                f"{listed(repeats_of(found.shared)[run_number(scan)])}, where others have "
-                f"{listed(full[run_number(scan)])}.\nGive each part of the stimulus one session label in "
-                "everybody, or a run number of its own."
+                f"{scan.file.path} cannot be paired with the others' scans of --shared-task: "
+                f"sub-{found.name} has {listed(repeats_of(found.shared)[run_number(scan)])}, where others "
+                f"have {listed(full[run_number(scan)])}.\nGive each part of the stimulus one session label "
+                "in everybody, or a run number of its own."
             )
         if found.shared and self.inputs.session_label:
             self._check_session_taken(found)

@@ -29,9 +29,13 @@ class Part:
     columns: Array
     """Rising positions among the participant's voxels. There may be none."""
 
-    def among(self, kept: Array) -> "Part":
-        """The region once only the voxels where `kept` is True remain."""
-        return replace(self, columns=np.flatnonzero(kept).searchsorted(self.columns[kept[self.columns]]))
+
+def parts_among(parts: dict[str, Part], kept: Array) -> dict[str, Part]:
+    """The regions once only the voxels where `kept` is True remain."""
+    positions = np.cumsum(kept) - 1
+    return {
+        name: replace(one, columns=positions[one.columns[kept[one.columns]]]) for name, one in parts.items()
+    }
 
 
 def split_atlas(
@@ -49,16 +53,18 @@ def split_atlas(
     unmatched = set(picked)
     for key, values in atlas.parts.items():
         names = {number: name for number, name in atlas.names.get(key, {}).items() if _can_name(name)}
-        present, places = np.unique(np.rint(np.nan_to_num(values)).clip(0), return_inverse=True)
+        inside = values > 0.5
+        present, places = np.unique(np.rint(values[inside]), return_inverse=True)
         lookup = np.zeros(len(present), np.int32)
         for index, number in enumerate(map(int, present)):
             name = names.get(number, str(number))
             numbers.setdefault(name, number)
-            if number and (not picked or picked & {name, str(number)}):
+            if not picked or picked & {name, str(number)}:
                 lookup[index] = codes.setdefault(name, len(codes) + 1)
                 unmatched -= {name, str(number)}
-        atlas.parts[key] = lookup[places]
-    _check_count(atlas, len(codes), wanted, [name for name, number in numbers.items() if number])
+        atlas.parts[key] = np.zeros(len(values), np.int32)
+        atlas.parts[key][inside] = lookup[places]
+    _check_count(atlas, len(codes), wanted, list(numbers))
     if unmatched:
         remarks.warn(f"--mask-label {listed(sorted(unmatched))} picks no region of {atlas.path}.")
     placed, labels = atlas.on(grid), _file_labels(numbers)

@@ -13,7 +13,7 @@ import nibabel as nib
 from isal import isal_zlib
 
 from ocl_cli.errors import DataError, InputOutputError, MissingInputError, OclError
-from ocl_cli.imaging.files import read_start
+from ocl_cli.imaging.files import read_start, will_read
 
 _DAMAGE: tuple[Any, ...] = (
     OSError, EOFError, LookupError, TypeError, ValueError,
@@ -63,7 +63,12 @@ def load_image(path: Path) -> Any:
         read_start(path.with_suffix(".hdr"))
     if extension == ".gii":
         return nib.load(path)
-    return _load_cifti(path) or nib.load(path, mmap=False)
+    if image := _load_cifti(path):
+        return image
+    image = nib.load(path, mmap=False)
+    for part in image.file_map.values():  # Analyze and AFNI have a header beside the values.
+        will_read(Path(part.filename))
+    return image
 
 
 def _load_cifti(path: Path) -> Any:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import time
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from ocl_cli.atomic import write_text
-from ocl_cli.imaging.files import read_start
+from ocl_cli.imaging.files import read_start, stamp
 
 _PROBE_BYTES, _PROBES = 2**16, 64
-_CLOCK_TICK_NS = 2 * 10**9
 
 
 def digest(*parts: Any) -> str:
@@ -60,22 +58,20 @@ def full_digest(path: Path, work_dir: Path | None) -> str:
         stream.seek(-4, os.SEEK_END)
         if path.suffix.lower() == ".gz" and int.from_bytes(stream.read(), "little") >= status.st_size:
             return ""
-    # Windows has no change time, and an edit within one tick of a file system's clock would not move it.
-    if os.name == "nt" or time.time_ns() - status.st_ctime_ns < _CLOCK_TICK_NS:
+    if os.name == "nt" or (numbers := stamp(path)) is None:  # Windows has no change time.
         return whole_digest(path)
-    stamp = digest(str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return _remembered(path, stamp, work_dir)
+    return _remembered(path, digest(str(path), *numbers), work_dir)
 
 
 @lru_cache(maxsize=10_000)
-def _remembered(path: Path, stamp: str, work_dir: Path | None) -> str:
+def _remembered(path: Path, key: str, work_dir: Path | None) -> str:
     if work_dir is None:
         return whole_digest(path)
-    record = work_dir / "digests-v1" / stamp
+    record = work_dir / "digests-v1" / key
     value, _, checksum = (record.read_text("ascii", "replace") if record.is_file() else "").partition(" ")
-    if checksum != digest(stamp, value):
+    if checksum != digest(key, value):
         value = whole_digest(path)
-        write_text(record, f"{value} {digest(stamp, value)}")
+        write_text(record, f"{value} {digest(key, value)}")
     return value
 
 

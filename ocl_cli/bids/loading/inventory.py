@@ -9,6 +9,7 @@ import numpy as np
 from ocl_cli.bids.checks.tested import check_grids
 from ocl_cli.bids.loading.calibration import GivenLabel, answered_labels, calibration_runs
 from ocl_cli.bids.loading.matching import with_conditions
+from ocl_cli.bids.loading.memo import Memo
 from ocl_cli.bids.loading.recording import Summary
 from ocl_cli.bids.loading.regions import Region, find_region
 from ocl_cli.bids.loading.runs import Run, RunReader
@@ -50,10 +51,11 @@ def take_inventory(
     inputs: InputSettings,
     answers: Sequence[GivenLabel],
     remarks: Remarks,
+    masks: Memo,
 ) -> Inventory:
     """Read and check everything but the voxels, raising all problems together.
 
-    `parts` numbers the scans of the shared task.
+    `parts` numbers the scans of the shared task, and `masks` keeps those that were laid on a grid.
     """
     name, problems, scans = selection.name, Problems(), (*selection.main, *selection.calibration)
     series: dict[Scan, ImageSeries] = problems.each(Scan.open, selection.scans)
@@ -73,7 +75,7 @@ def take_inventory(
     if selection.main[0] in series:
         with problems.gather():
             untested = {scan: one for scan, one in series.items() if scan not in selection.tested}
-            region = find_region(selection, untested, site, inputs, remarks)
+            region = find_region(selection, untested, site, inputs, remarks, masks)
             check_size(
                 name, sum(map(len, runs)), len(region.voxels), sum(one.volumes for one in series.values())
             )

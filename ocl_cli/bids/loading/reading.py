@@ -16,6 +16,7 @@ from ocl_cli.bids.loading.repeats import check_scored_apart, repeated_volumes
 from ocl_cli.bids.loading.runs import Run
 from ocl_cli.errors import DataError
 from ocl_cli.findings import Remarks
+from ocl_cli.imaging.atlases import parts_among
 from ocl_cli.participant import UNKNOWN, Array, Participant, Stimulus, is_class
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.signal.cleaning import Cleaner, acquired_volumes, measured_voxels, scale_together
@@ -99,7 +100,7 @@ def load(
     participant = Participant(
         name=summary.name,
         samples=kept(_stack(blocks), work_dir),
-        runs=inventory.run_numbers,
+        runs=inventory.run_numbers.copy(),
         usable=usable,
         voxels=region.voxels[measured],
         kind=summary.kind,
@@ -110,20 +111,20 @@ def load(
         site=summary.site,
         tested=np.arange(len(usable)) >= len(usable) - summary.tested_samples if inputs.test_flags else None,
     )
-    known = inventory.known if (inventory.known != UNKNOWN).any() else None
+    known = inventory.known.copy() if (inventory.known != UNKNOWN).any() else None
     firsts = np.cumsum([0, *(run.events.max() + 1 for run in runs)])
     events = [
         np.where(run.events < 0, -1, run.events + first) for run, first in zip(runs, firsts, strict=False)
     ]
     return Recording(
         participant,
-        inventory.labels,
-        inventory.calibration,
+        inventory.labels.copy(),  # The study keeps the inventory, and the caller may change these.
+        inventory.calibration.copy(),
         known,
         np.concatenate(events),
         _files(inventory),
         region.grid,
-        {name: part.among(measured) for name, part in region.parts.items()},
+        parts_among(region.parts, measured),
     )
 
 

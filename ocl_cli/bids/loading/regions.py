@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ocl_cli.bids.checks.images import check_in_brain, check_intersection
+from ocl_cli.bids.loading.memo import Memo
 from ocl_cli.bids.metadata.label_tables import name_regions
 from ocl_cli.bids.query.names import parse_name
 from ocl_cli.bids.query.scans import Scan
@@ -14,7 +15,7 @@ from ocl_cli.bids.query.selection import Selection
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.findings import Problems, Remarks
 from ocl_cli.imaging.atlases import Part, split_atlas
-from ocl_cli.imaging.grids import Grid, VolumeGrid
+from ocl_cli.imaging.grids import GrayordinateGrid, Grid, VolumeGrid
 from ocl_cli.imaging.hemispheres import first_existing, sided_paths
 from ocl_cli.imaging.images import ImageSeries
 from ocl_cli.imaging.masks import VOLUME, Mask, read_mask
@@ -48,6 +49,7 @@ def find_region(
     site: str | None,
     inputs: InputSettings,
     remarks: Remarks,
+    masks: Memo,
 ) -> Region:
     """The mask that was given, else the brain masks' intersection, else the whole field of view."""
     first = selection.main[0]
@@ -55,24 +57,19 @@ def find_region(
     brain_masks = tuple(dict.fromkeys(filter(None, map(selection.dataset.brain_mask, series))))
     parts: dict[str, Part] = {}
     if (image := inputs.mask_image) is not None:
-        paths = _mask_paths(image, selection, site)
-        mask = read_mask(paths)
-        mask.place(series[first].grid, remarks)
-        if inputs.regions or not all(map(str.isdecimal, inputs.mask_label)):
-            name_regions(mask, remarks)
-        if inputs.regions:
-            voxels, parts = split_atlas(mask, inputs.mask_label, grid, remarks)
-        else:
-            mask.select(inputs.mask_label, inputs.mask_threshold, remarks)
-            voxels = np.flatnonzero(mask.on(grid))
-        _report_overlap(mask, len(voxels), first, series[first].grid, remarks)
-        if brain_masks or first.is_bold:
-            check_in_brain(mask.path, grid, voxels, series[first], brain_masks[:3], remarks)
+        paths, data = _mask_paths(image, selection, site), series[first].grid
+        settings = (bool(inputs.regions), inputs.mask_label, inputs.mask_threshold)
+        voxels, parts, share = masks.get(
+            (*paths.items(), settings, _exactly(data), _exactly(grid)),
+            lambda: _place_mask(paths, data, grid, inputs, remarks),
+        )
         sources = tuple(paths.values())
+        _report_overlap(sources[0], share, len(voxels), first, remarks)
+        if brain_masks or first.is_bold:
+            check_in_brain(sources[0], grid, voxels, series[first], brain_masks[:3], remarks)
     else:
-        sources = brain_masks
-        data = series[first]
-        voxels = _intersection(sources, data.grid, grid, remarks) if sources else _field_of_view(data, grid)
+        sources, run = brain_masks, series[first]
+        voxels = _intersection(sources, run.grid, grid, remarks) if sources else _field_of_view(run, grid)
     has_own_mask = "{subject}" in str(image)
     if first.is_native and image and not has_own_mask and inputs.common_space != "yes":
         remarks.warn(
@@ -136,20 +133,45 @@ def _mask_paths(pattern: Path, selection: Selection, site: str | None) -> dict[s
     return paths
 
 
-def _report_overlap(mask: Mask, voxels: int, scan: Scan, grid: Grid, remarks: Remarks) -> None:
-    share = mask.share_inside(grid)
+def _exactly(grid: Grid) -> tuple[object, ...]:
+    """All that decides where a mask lies on a grid. A name alone rounds the affine, or leaves it out."""
+    if isinstance(grid, VolumeGrid):
+        return grid.shape, grid.affine.tobytes(), bool(grid.unplaced)
+    if isinstance(grid, GrayordinateGrid):
+        axis = grid.axis
+        return grid.name, np.asarray(axis.affine, float).tobytes(), *axis.nvertices.items()
+    return (grid.name,)
+
+
+def _place_mask(
+    paths: dict[str | None, Path], data: Grid, grid: Grid, inputs: InputSettings, remarks: Remarks
+) -> tuple[Array, dict[str, Part], float]:
+    """A mask's voxels on `grid`, an atlas's regions among them, and the share of it that the data cover."""
+    mask = read_mask(paths)
+    mask.place(data, remarks)
+    if inputs.regions or not all(map(str.isdecimal, inputs.mask_label)):
+        name_regions(mask, remarks)
+    if inputs.regions:
+        voxels, parts = split_atlas(mask, inputs.mask_label, grid, remarks)
+    else:
+        mask.select(inputs.mask_label, inputs.mask_threshold, remarks)
+        voxels, parts = np.flatnonzero(mask.on(grid)), {}
+    return voxels, parts, mask.share_inside(data)
+
+
+def _report_overlap(mask: Path, share: float, voxels: int, scan: Scan, remarks: Remarks) -> None:
     if not voxels or not share:
         cause = "is smaller than a voxel of" if share else "does not overlap"
         raise DataError(
-            f"The mask {mask.path} {cause} {scan.file.path} ({share:.0%} of it lies in the field of view). "
+            f"The mask {mask} {cause} {scan.file.path} ({share:.0%} of it lies in the field of view). "
             f"Give a {scan.format} mask in that image's space, {scan.space}."
         )
-    overlap = f"{share:.0%} of the mask {mask.path} overlaps the data's field of view: {voxels:,} voxels."
+    overlap = f"{share:.0%} of the mask {mask} overlaps the data's field of view: {voxels:,} voxels."
     (remarks.warn if share < 0.9 else remarks.note)(overlap)
-    named = parse_name(mask.path)
+    named = parse_name(mask)
     space = named and named.entities.get("space", named.entities.get("tpl"))
     if space and space != scan.space:
-        remarks.warn(f"The mask {mask.path} is named for space {space}, but the data are in {scan.space}.")
+        remarks.warn(f"The mask {mask} is named for space {space}, but the data are in {scan.space}.")
 
 
 def _intersection(paths: Sequence[Path], data: Grid, grid: Grid, remarks: Remarks) -> Array:

@@ -14,7 +14,13 @@ _NUMBER = {
     )
     for mark, group in (".,", ",.")
 }
+_PLAIN = re.compile(r"-?(?![1-9]\d?\d?\.\d{3}(?!\d))\d{1,20}(\.\d+)?([eE][+-]?\d\d?)?", re.ASCII)
 _TYPOGRAPHIC = str.maketrans("\u2212\u2013\u2019", "--'")
+
+
+def is_plain(cell: str) -> bool:
+    """Whether a cell is a finite number as programs write it, which cannot mean grouped thousands."""
+    return bool(_PLAIN.fullmatch(cell))
 
 
 def readings(cell: str) -> dict[str, float]:

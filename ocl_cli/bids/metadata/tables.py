@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ocl_cli.bids.metadata.numerals import decimal_mark, readings
+from ocl_cli.bids.metadata.numerals import decimal_mark, is_plain, readings
 from ocl_cli.bids.metadata.text import read_text
 from ocl_cli.errors import DataError
 from ocl_cli.findings import listed
@@ -82,6 +82,8 @@ class Table:
     def numbers(self, name: str) -> Array:
         """A column as finite numbers, with NaN where there is no value."""
         cells = self.texts(name)
+        if all(is_plain(cell) or cell == "n/a" for cell in cells):
+            return np.array([np.nan if cell == "n/a" else float(cell) for cell in cells])
         found = [{".": np.nan} if cell.casefold() in _MISSING_NUMBER else readings(cell) for cell in cells]
         choices = [set(values.values()) for values in found]
         mark = self._decimal_mark(cells) if any(len(values) > 1 for values in choices) else "."

@@ -17,21 +17,27 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 def read_text(path: Path) -> str:
     """A file's text, without a byte-order mark and with plain newlines."""
-    import chardet  # too slow to import for `ocl --help`
-
     if read_start(path).startswith(_WORKBOOKS):
         raise DataError(f"{path} is a workbook or an archive, not text. Save it as tab-separated text.")
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise DataError(f"{path} is over the limit of {MAX_TEXT_BYTES // 10**6} MB for a text file.")
     content = path.read_bytes()
-    encoding = chardet.detect(content, max_bytes=MAX_TEXT_BYTES, include_encodings=_ENCODINGS)["encoding"]
     try:
-        text = content.decode(encoding or "utf-8").rstrip("\x1a\0")
+        text = content.decode(_encoding(content)).rstrip("\x1a\0")
     except UnicodeError:
         text = "\0"
     if "\0" in text:
         raise DataError(f"{path} is not text, or is damaged. Save it again as UTF-8.")
     return re.sub("\r\r\n|\r\n?", "\n", text.replace("\ufeff", ""))
+
+
+def _encoding(content: bytes) -> str:
+    if content.isascii() and b"\0" not in content:
+        return "ascii"
+    import chardet  # too slow to import for `ocl --help`
+
+    found = chardet.detect(content, max_bytes=MAX_TEXT_BYTES, include_encodings=_ENCODINGS)
+    return found["encoding"] or "utf-8"
 
 
 def read_json(path: Path) -> dict[str, Any]:
