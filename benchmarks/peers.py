@@ -23,10 +23,10 @@ from ocl_cli.evaluation.baselines.procrustes import Procrustes
 from ocl_cli.evaluation.baselines.srm import SharedResponse
 from ocl_cli.evaluation.cohort import Scorable
 from ocl_cli.evaluation.methods import Method
+from ocl_cli.evaluation.reading import as_scorable
 from ocl_cli.participant import Array
 from ocl_cli.settings.evaluation import TrialSettings
 from ocl_cli.settings.inputs import InputSettings
-from ocl_cli.workflows.support.evaluate_inputs import as_scorable
 
 TOLERANCE = 0.02
 SETS = {

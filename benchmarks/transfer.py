@@ -25,10 +25,10 @@ from threadpoolctl import threadpool_limits
 
 from ocl_cli.bids import open_study
 from ocl_cli.evaluation.analyses.rdms import rdms_table
+from ocl_cli.evaluation.reading import as_scorable
 from ocl_cli.method.alignment.transfer import Responses, Transfer
 from ocl_cli.participant import Array, Stimulus
 from ocl_cli.settings.inputs import InputSettings
-from ocl_cli.workflows.support.evaluate_inputs import as_scorable
 
 DATA = Path(os.environ.get("OCL_TEST_DATA", "../shared/data"))
 

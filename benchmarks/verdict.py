@@ -11,7 +11,6 @@ import argparse
 import logging
 import sys
 import tempfile
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,17 +19,19 @@ from scipy import stats
 
 from benchmarks.confounded import Confounded
 from ocl_cli.bids import open_study
-from ocl_cli.evaluation import tables
+from ocl_cli.evaluation.cohort import Cohort
 from ocl_cli.evaluation.cross_validation.folds import outer_folds
 from ocl_cli.evaluation.cross_validation.runner import Runner
-from ocl_cli.evaluation.cross_validation.tasks import FoldTask
-from ocl_cli.evaluation.significance import run_tests, tests_table
+from ocl_cli.evaluation.experiment import Experiment
+from ocl_cli.evaluation.places import Places
+from ocl_cli.evaluation.reading import read_cohort
+from ocl_cli.evaluation.results import Results
 from ocl_cli.evaluation.statistics import LEVEL
-from ocl_cli.executors import LocalExecutor
+from ocl_cli.evaluation.versions import Versions
 from ocl_cli.progress import silent
 from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
 from ocl_cli.settings.inputs import InputSettings
-from ocl_cli.workflows.support.evaluate_inputs import read_cohort
+from ocl_cli.store import Store
 
 KINDS = {
     "unequal-durations": ("events", 40, 0.18),
@@ -50,22 +51,21 @@ STRENGTHS = (1.0, 0.5, 2.0)
 def judge(study: Confounded, tested: bool = True, scored: bool = False) -> dict:
     """The p-values of one study, and its leave-one-out score with the interval."""
     with tempfile.TemporaryDirectory() as name:
-        folder, settings, evaluation = Path(name), TrialSettings(iterations=0), EvaluationSettings()
-        opened = open_study(study.write(folder / "study"), InputSettings(samples=KINDS[study.kind][0]))
-        cohort = read_cohort(opened, opened.names, silent, volumes=folder)[1]
-        folds = outer_folds(dict.fromkeys(cohort), evaluation, 0)
-        with closing(Runner(cohort, {}, 0, LocalExecutor(), "cpu", folder, folder, silent)) as runner:
-            tests = tests_table(run_tests(["ocl"] * tested, folds, settings, evaluation, runner))
-            found = {"beats_chance": (tests.p[:1] < LEVEL).all(), "called": (tests.p < LEVEL).all()}
-            if scored:
-                tasks = [FoldTask("ocl", fold, settings) for fold in folds]
-                scores = tables.scores_table(list(zip(tasks, runner.run(tasks, ""), strict=True)))
-                row = tables.summary_table(scores, tests).iloc[0]
-                found |= {
-                    "score": row.balanced_accuracy,
-                    "covers": row.low <= row.balanced_chance <= row.high,
-                }
-    return found
+        opened = open_study(study.write(Path(name, "study")), InputSettings(samples=KINDS[study.kind][0]))
+        cohort = read_cohort(opened, opened.names, silent, volumes=Path(name))[1]
+        controls = ("design",) if tested else ("none",)
+        row = evaluated(cohort, Places(), folds=None if scored else 2, controls=controls).ours.iloc[0]
+    found = {"beats_chance": row.p_group < LEVEL, "called": row.p < LEVEL, "score": row.balanced_accuracy}
+    return found | {"covers": row.low <= row.balanced_chance <= row.high} if scored else found
+
+
+def evaluated(cohort: Cohort, places: Places, **evaluation: object) -> Results:
+    """ocl alone, without fine-tuning."""
+    settings = EvaluationSettings(baselines=("none",), **evaluation)
+    folds = outer_folds(dict.fromkeys(cohort), settings, 0)
+    with tempfile.TemporaryDirectory() as name:
+        runner = Runner(Versions(cohort, {}, 0, Path(name), places.regions), Store(Path(name)))
+        return Experiment(cohort, folds, TrialSettings(iterations=0), settings, places).run(runner, [])
 
 
 def measure(kind: str, share: float, patterned: int) -> dict:

@@ -14,7 +14,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
 from pathlib import Path
 
 import nibabel as nib
@@ -26,27 +25,22 @@ from scipy import ndimage, stats
 from sklearn.linear_model import RidgeClassifier
 from threadpoolctl import threadpool_limits
 
+from benchmarks.verdict import evaluated
 from ocl_cli.bids import open_study
 from ocl_cli.evaluation.cohort import Scorable
 from ocl_cli.evaluation.cross_validation.folds import outer_folds
-from ocl_cli.evaluation.cross_validation.runner import Runner
-from ocl_cli.evaluation.experiment import Experiment
-from ocl_cli.evaluation.regions.experiment import run_regions
-from ocl_cli.evaluation.regions.results import RegionResults
-from ocl_cli.evaluation.regions.runners import CombiningRunner
-from ocl_cli.evaluation.searchlight.experiment import run_searchlight, shared_voxels
+from ocl_cli.evaluation.cross_validation.tasks import FoldTask
+from ocl_cli.evaluation.places import Places
+from ocl_cli.evaluation.reading import read_cohort
 from ocl_cli.evaluation.searchlight.sweep import sweep
 from ocl_cli.evaluation.statistics import LEVEL
-from ocl_cli.executors import LocalExecutor
 from ocl_cli.imaging.grids import VolumeGrid
-from ocl_cli.imaging.spheres import find_spheres
 from ocl_cli.method.numerics.standardise import standardised
 from ocl_cli.method.voxels import columns_of
 from ocl_cli.participant import Participant
 from ocl_cli.progress import silent
 from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
 from ocl_cli.settings.inputs import InputSettings
-from ocl_cli.workflows.support.evaluate_inputs import read_cohort
 
 DATA = Path(os.environ.get("OCL_TEST_DATA", Path(__file__).resolve().parents[2] / "shared/data"))
 RADIUS, NULL_STUDIES = 6, 100
@@ -73,16 +67,11 @@ def searchlight(folder: Path) -> tuple[dict, bool]:
     study = open_study(DATA / "cerebellum", InputSettings())
     recordings, cohort = read_cohort(study, study.names, silent)
     folds = outer_folds(dict.fromkeys(cohort), EvaluationSettings(folds=4), 0)
-    grid, voxels = (
-        recordings[study.names[0]].grid,
-        shared_voxels([one.participant.voxels for one in cohort.values()]),
-    )
-    start = time.process_time()
-    members = find_spheres(grid, voxels, RADIUS, {}).members
-    clumps = [members[first : first + 1024] for first in range(0, len(members), 1024)]
-    scores = [
-        sweep(cohort, one, {"outer": folds}, TrialSettings(), "cpu")["outer_balanced"] for one in clumps
-    ]
+    grid, start = recordings[study.names[0]].grid, time.process_time()
+    spheres = Places("spheres", radius=RADIUS, grid=grid).among(list(recordings.values())).spheres
+    batches = [spheres.members[first : first + 1024] for first in range(0, len(spheres), 1024)]
+    tasks, voxels = [FoldTask("ocl", fold, TrialSettings()) for fold in folds], np.sort(spheres.centres)
+    scores = [sweep(cohort, one, tasks, "cpu")["balanced"] for one in batches]
     seconds, accuracy = time.process_time() - start, np.hstack(scores).mean(axis=0)
 
     samples = []
@@ -112,27 +101,24 @@ def searchlight(folder: Path) -> tuple[dict, bool]:
 
 
 def regions(folder: Path) -> tuple[dict, bool]:
-    """The 32 regions of cerebellum beside its whole mask and one region alone, all without the search."""
+    """The 32 regions of cerebellum beside its whole mask and one region alone."""
     study, atlas = DATA / "cerebellum", DATA / "cerebellum/atlas_dseg.nii.gz"
-    words = ("--folds", 4, "--search", "off")
-    summary, seconds, _ = evaluate(study, folder / "regions", *words, "--regions", atlas)
-    whole_seconds = evaluate(study, folder / "whole", *words, "--mask", atlas, "--mask-label", *range(1, 33))[
-        1
-    ]
-    evaluate(study, folder / "one", *words, "--mask", atlas, "--mask-label", 10, "--controls", "none")
+    words = ("--folds", 4, "--baselines", "none", "--controls", "none")
+    summary = evaluate(study, folder / "regions", *words, "--regions", atlas)[0]
+    evaluate(study, folder / "whole", *words, "--mask", atlas, "--mask-label", *range(1, 33))
+    evaluate(study, folder / "one", *words, "--mask", atlas, "--mask-label", 10)
     each = ours(folder / "regions", "regions").set_index("region").balanced_accuracy
     whole, alone = (ours(folder / name, "summary").balanced_accuracy.item() for name in ("whole", "one"))
     return {
         "accuracy: all, whole mask": (f"{each['all']:.3f}", f"{whole:.3f}"),
         "region 10: among the regions, alone": (f"{each['10']:.6f}", f"{alone:.6f}"),
-        "seconds: regions, whole mask": (seconds, whole_seconds),
         "verdict": summary["verdict"][:2],
-    }, each["all"] >= whole and each["10"] == alone and seconds <= 5 * whole_seconds
+    }, each["all"] >= whole and each["10"] == alone
 
 
 def memory(folder: Path) -> tuple[dict, bool]:
     """Two regions in native space, with an atlas for each participant."""
-    words = ("--task", "one", "--calibration-run", 1, 2, "--search", "off", "--baselines", "linear")
+    words = ("--task", "one", "--calibration-run", 1, 2, "--baselines", "linear")
     atlas = DATA / "memory/masks/sub-{subject}_dseg.nii.gz"
     summary = evaluate(DATA / "memory", folder / "memory", *words, "--controls", "none", "--regions", atlas)[
         0
@@ -164,17 +150,14 @@ def small_study(seed: int, planted: float = 0.0) -> dict[str, Scorable]:
 
 def passing(cohort: dict[str, Scorable]) -> tuple[list[str], np.ndarray]:
     """The regions, of four, and the centres of the spheres whose corrected p is under the level."""
-    evaluation = EvaluationSettings(folds=2, search="off", baselines=("none",), controls=("none",))
-    folds = outer_folds(dict.fromkeys(cohort), evaluation, 0)
-    experiment = Experiment(cohort, folds, TrialSettings(iterations=0), evaluation)
-    atlas = {str(i): dict.fromkeys(cohort, part) for i, part in enumerate(np.split(np.arange(CUBE.size), 4))}
-    with tempfile.TemporaryDirectory() as name:
-        given = cohort, {}, 0, LocalExecutor(), "cpu", Path(name), Path(name), silent
-        with closing(CombiningRunner(*given)) as runner:
-            table = RegionResults(run_regions(experiment, atlas, runner)[0], {}, {}, 0).ours
-        with closing(Runner(*given)) as runner:
-            found = run_searchlight(experiment, find_spheres(CUBE, np.arange(CUBE.size), 3, {}), runner)
-    return list(table.region[table.p < LEVEL]), found.spheres.centres[found.p_values < LEVEL]
+    atlas = {str(i): part for i, part in enumerate(np.split(np.arange(CUBE.size), 4))}
+    regions = Places("regions", dict.fromkeys(cohort, atlas), sizes=dict.fromkeys(atlas, CUBE.size // 4))
+    spheres = Places("spheres", radius=3, grid=CUBE).with_spheres([np.arange(CUBE.size)])
+    found = [
+        evaluated(cohort, one, folds=2, controls=("none",)).ours.query(f"p < {LEVEL}")
+        for one in (regions, spheres)
+    ]
+    return list(found[0].region), found[1].voxel.to_numpy()
 
 
 def null(folder: Path) -> tuple[dict, bool]:

@@ -3,23 +3,27 @@
 Every job gets the same number of threads wherever it runs, so that not even rounding depends on the executor.
 """
 
+import logging
 import os
 import shutil
 import subprocess
+import sys
 import time
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import joblib
 import torch
 from joblib.externals.loky.process_executor import TerminatedWorkerError
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from ocl_cli.errors import OclError, UsageError
 from ocl_cli.method.devices import enough_memory, resolve_device
@@ -27,6 +31,7 @@ from ocl_cli.settings.evaluation import ExecutorSettings
 from ocl_cli.warnings import LeakageWarning
 
 T = TypeVar("T")
+Jobs = Sequence[Callable[[], T]]
 
 _LONGEST_POLL = 30.0
 _SLURM_CONFIGURATION = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_")
@@ -40,7 +45,12 @@ class Executor(Protocol):
         """How many jobs can run side by side."""
         ...
 
-    def run(self, jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
+    @property
+    def threads(self) -> int:
+        """Of each job."""
+        ...
+
+    def run(self, jobs: Jobs[T], on_gpu: Jobs[T] = ()) -> Iterator[T]:
         """Yield the jobs' results in the order in which they finish. A job's `OclError` is raised here."""
         ...
 
@@ -48,9 +58,7 @@ class Executor(Protocol):
 def make_executor(settings: ExecutorSettings, cpus: int, device: str, folder: Path) -> Executor:
     """The executor that the settings name. Slurm's logs go to `folder`, which the nodes must see."""
     if settings.executor == "local":
-        # Processes that share one GPU would each need its memory.
-        processes = 1 if device == "cuda" else max(1, cpus // settings.job_threads)
-        return LocalExecutor(processes, settings.job_threads)
+        return LocalExecutor(max(1, cpus // settings.job_threads), settings.job_threads)
     if find_spec("submitit") is None:
         raise UsageError('--executor slurm needs submitit. In a checkout of ocl, run: pip install ".[slurm]"')
     if not all(shutil.which(command) for command in ("sbatch", "srun", "squeue")):
@@ -63,7 +71,11 @@ def make_executor(settings: ExecutorSettings, cpus: int, device: str, folder: Pa
 
 @dataclass(frozen=True)
 class LocalExecutor:
-    """Runs jobs in worker processes, or in this process if there is to be only one."""
+    """Runs jobs in worker processes, or in this process if there is to be only one.
+
+    Jobs for the GPU take turns in this process, since each process would need its memory. The workers run
+    the other jobs meanwhile.
+    """
 
     processes: int = 1
     threads: int = 1
@@ -73,12 +85,14 @@ class LocalExecutor:
         """See `Executor.workers`."""
         return self.processes
 
-    def run(self, jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
+    def run(self, jobs: Jobs[T], on_gpu: Jobs[T] = ()) -> Iterator[T]:
         """See `Executor.run`."""
         # Memory-mapping is off because jobs name their large arrays by file.
         pool = joblib.Parallel(self.processes, return_as="generator_unordered", batch_size=1, max_nbytes=None)
         try:
-            yield from pool(joblib.delayed(_with_threads)(job, self.threads) for job in jobs)
+            with closing(pool(joblib.delayed(_with_threads)(job, self.threads) for job in jobs)) as results:
+                yield from (_with_threads(job, self.threads) for job in on_gpu)
+                yield from results
         except TerminatedWorkerError as error:
             raise OclError(
                 "A worker process was killed, most likely for lack of memory.\n"
@@ -99,9 +113,14 @@ class SlurmExecutor:
         """See `Executor.workers`."""
         return self.settings.slurm_jobs
 
-    def run(self, jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
+    @property
+    def threads(self) -> int:
+        """See `Executor.threads`."""
+        return self.settings.job_threads
+
+    def run(self, jobs: Jobs[T], on_gpu: Jobs[T] = ()) -> Iterator[T]:
         """See `Executor.run`."""
-        if not jobs:
+        if not (jobs := [*on_gpu, *jobs]):
             return
         logs = self.folder / uuid.uuid4().hex[:12]
         waiting, pause = self._submit(jobs, logs), 0.5
@@ -129,7 +148,7 @@ class SlurmExecutor:
         try:
             with clean_env():  # If ocl itself runs in a job, its allocation must not leak into these.
                 os.environ.update(configured)
-                run = partial(_run_share, threads=self.settings.job_threads, gpu=self.gpu)
+                run = partial(_run_share, threads=self.threads, gpu=self.gpu)
                 return self._submitter(logs).map_array(run, shares)
         except FailedJobError as error:
             raise UsageError(f"Slurm refused the jobs: {error}\nCheck --slurm-option.") from error
@@ -172,6 +191,21 @@ class SlurmExecutor:
             if is_busy or any(line.strip().startswith(array) for line in answer.stdout.splitlines()):
                 return True
         return False
+
+
+@contextmanager
+def caught_warnings() -> Iterator[list[str]]:
+    """Collect the package's warnings in place of showing them, as a worker has nowhere to show them."""
+    messages: list[str] = []
+    handler, package = BufferingHandler(sys.maxsize), logging.getLogger("ocl_cli")
+    handler.setLevel(logging.WARNING)
+    before = package.handlers, package.propagate
+    package.handlers, package.propagate = [handler], False
+    try:
+        yield messages
+    finally:
+        package.handlers, package.propagate = before
+        messages += dict.fromkeys(record.getMessage() for record in handler.buffer)
 
 
 def _ask_slurm(*command: str) -> subprocess.CompletedProcess[str]:
@@ -218,13 +252,19 @@ def _run_share(jobs: Sequence[Callable[[], T]], threads: int, gpu: bool) -> list
         return error
 
 
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Finding the libraries takes longer than a small job. By the first job, all of them are loaded."""
+    return ThreadpoolController()
+
+
 def _with_threads(job: Callable[[], T], threads: int) -> T:
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
         # An evaluation checks its participants once. Its inner folds may split them on purpose.
         quiet = warnings.catch_warnings(action="ignore", category=LeakageWarning)
-        with threadpool_limits(threads), enough_memory("running a fold"), quiet:
+        with _thread_pools().limit(limits=threads), enough_memory("running a fold"), quiet:
             return job()
     finally:
         torch.set_num_threads(before)

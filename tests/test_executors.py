@@ -1,5 +1,6 @@
 import os
 import sys
+import time
 from functools import partial
 
 import pytest
@@ -63,10 +64,19 @@ def test_jobs_are_shared_among_array_tasks_and_leave_no_files(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_processes_follow_the_cpus_but_a_gpu_gets_one(tmp_path):
-    settings = ExecutorSettings(job_threads=2)
-    assert make_executor(settings, 9, "cpu", tmp_path) == LocalExecutor(4, 2)
-    assert make_executor(settings, 9, "cuda", tmp_path) == LocalExecutor(1, 2)
+def test_processes_follow_the_cpus_also_beside_a_gpu(tmp_path):
+    assert make_executor(ExecutorSettings(job_threads=2), 9, "cuda", tmp_path) == LocalExecutor(4, 2)
+
+
+def test_workers_run_the_other_jobs_while_this_process_has_the_gpu(tmp_path):
+    def after_a_worker():
+        for _ in range(600):
+            if (tmp_path / "done").exists():
+                return os.getpid()
+            time.sleep(0.1)
+
+    found = list(LocalExecutor(2).run([(tmp_path / "done").touch, os.getpid], on_gpu=[after_a_worker]))
+    assert found[0] == os.getpid() not in found[1:] and len(found) == 3
 
 
 def test_slurm_is_refused_where_there_is_none(tmp_path, monkeypatch):

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
+from ocl_cli.analysis.identity import refuse_twins
 from ocl_cli.bids import open_study
 from ocl_cli.participant import Labelled, Participant
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.shared_noise import twins_by_noise
-from ocl_cli.workflows.support.identity import refuse_twins
 
 
 def person(random, signal=0, classes=4, trials=3, runs=4):

@@ -1,44 +1,48 @@
-"""The evaluation from start to end: check, search, compare, control, study."""
+"""The evaluation: every method, in every place, in every fold, on every version of the data."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import pandas as pd
 
-from ocl_cli.errors import DataError
+from ocl_cli.errors import DataError, UsageError
 from ocl_cli.evaluation import tables
 from ocl_cli.evaluation.analyses.rdms import rdms_table
-from ocl_cli.evaluation.analyses.studies import study_tasks
+from ocl_cli.evaluation.analyses.studies import run_studies
 from ocl_cli.evaluation.cohort import Cohort
-from ocl_cli.evaluation.cross_validation.folds import Fold
+from ocl_cli.evaluation.cross_validation.folds import Fold, control_folds, design_folds, progressive_folds
 from ocl_cli.evaluation.cross_validation.outcomes import Outcome
-from ocl_cli.evaluation.cross_validation.runner import Runner
+from ocl_cli.evaluation.cross_validation.runner import Decode, Runner
 from ocl_cli.evaluation.cross_validation.search import search
-from ocl_cli.evaluation.cross_validation.tasks import METHODS, FoldTask
-from ocl_cli.evaluation.results import Results
-from ocl_cli.evaluation.significance import run_tests, tests_table
+from ocl_cli.evaluation.cross_validation.tasks import METHODS, Finished, FoldTask
+from ocl_cli.evaluation.places import Places
+from ocl_cli.evaluation.results import Measured, Results
+from ocl_cli.evaluation.searchlight.sweep import decode_spheres
+from ocl_cli.evaluation.significance import Ranked, design_test, group_test
+from ocl_cli.evaluation.statistics import LEVEL
+from ocl_cli.executors import caught_warnings
+from ocl_cli.imaging.atlases import ALL
 from ocl_cli.method import check_training
+from ocl_cli.method.planning import has_linear_map
 from ocl_cli.method.voxels import common_space
 from ocl_cli.participant import classes_beyond
 from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
 
 _SITE_METHODS = ("pooled", "merged")
-
-Reasons = list[tuple[str, str]]
-"""Methods or studies that could not run, and why."""
+_ALWAYS_JOBS = 8
+"""With fewer regions than this, and than workers, the workers share each region's fits."""
 
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
-    """A cohort, its outer folds and the settings. A cohort without labels is evaluated on its film alone."""
+    """What is decoded, where, and how. A cohort without labels is evaluated on its film alone."""
 
     cohort: Cohort
     folds: Sequence[Fold]
     settings: TrialSettings
     evaluation: EvaluationSettings
-    is_region: bool = False
-    """Whether it is one of an atlas's, whose evidence is combined and whose tests are corrected."""
+    places: Places = field(default_factory=Places)
 
     def check(self) -> list[str]:
         """Refuse what no fold could fit, before any training. Returns warnings about what is handled."""
@@ -58,50 +62,21 @@ class Experiment:
                         f"sub-{one.name} has {_listed(untaught)}, which no training participant of its "
                         "fold has. Those samples count as errors; see --conditions and --condition-map."
                     )
-        participants = [one.participant for one in self.cohort.values()]
-        if "voxels" in self.evaluation.baselines and not common_space(participants):
+        if "voxels" in self._methods and not common_space([one.participant for one in self.cohort.values()]):
             warnings.append(
                 "The participants share no space, so the voxels baseline pairs columns as they are stored."
             )
         return warnings
 
-    def run(self, runner: Runner) -> Results:
-        """Compute what is not kept yet, and tabulate."""
-        seed, able = self.settings.random_seed, [task.testable(self.cohort) for task in self._given]
-        chosen, searched, warnings = search([one for one in able if one.fold.test], self.evaluation, runner)
-        tasks = self._outer_tasks(chosen)
-        finished = list(zip(tasks, runner.run(tasks, "Scoring folds and controls"), strict=True))
-        reasons = self._obstacles({task.method for task in chosen}) + _failures(finished)
-        methods = list(dict.fromkeys(task.method for task in chosen))
-        ranked = run_tests(methods, self.folds, self.settings, self.evaluation, runner, self.is_region)
-        tests = tests_table(ranked)
-        studied, study_reasons = self._run_studies(runner)
-        scores, ours = tables.scores_table(finished), tables.predictions_of(finished, "ocl")
-        detailed = [outcome for task, outcome in finished if task.detailed]
-        warnings += [text for outcome in detailed for text in outcome.warnings]
-        studies = tables.studies_table(studied)
-        return Results(
-            folds=tables.folds_table(self.folds, self.cohort),
-            search=searched,
-            scores=scores,
-            summary=tables.summary_table(scores, tests),
-            tests=tests,
-            ranked=ranked,
-            comparisons=tables.comparisons_table(scores, seed),
-            controls=tables.controls_table(finished, runner.cohorts, tests, seed),
-            confusions=tables.confusions_table(finished),
-            reliability=tables.reliability_table(ours.values()),
-            timing=tables.timing_table(finished),
-            studies=studies,
-            films=tables.films_table(studies, seed),
-            rdms=rdms_table(self.cohort),
-            unavailable=pd.DataFrame(
-                list(dict.fromkeys(reasons + study_reasons)), columns=["name", "reason"]
-            ),
-            predictions=ours,
-            models={name: outcome.model for outcome in detailed for name in outcome.predictions},
-            warnings=list(dict.fromkeys(warnings)),
-        )
+    def run(self, runner: Runner, warnings: list[str]) -> Results:
+        """Measure each region and then the whole, computing only what is not kept yet."""
+        regions, failed = self._measure_regions(runner)
+        # A study would vary the model of all voxels alone, which is not what the region `all` stands for.
+        whole = replace(self, evaluation=replace(self.evaluation, studies=())) if regions else self
+        measured = regions | {ALL: whole._measure(runner, list(regions.values()))}
+        folds = tables.folds_table(self.folds, self.cohort)
+        left_out = {**self.places.too_small, **failed}
+        return Results.of(measured, self.places, left_out, folds, warnings, self.settings.random_seed)
 
     @property
     def controls(self) -> tuple[str, ...]:
@@ -110,35 +85,134 @@ class Experiment:
         return tuple(name for name in self.evaluation.controls if name != "design" or is_bold)
 
     @cached_property
-    def _has_labels(self) -> bool:
+    def has_labels(self) -> bool:
+        """Whether any sample is scored."""
         return any(one.scored.any() for one in self.cohort.values())
 
-    @cached_property
-    def _given(self) -> list[FoldTask]:
-        """One task for each method and fold, with the settings as the user gave them."""
-        methods = ("ocl", *self.evaluation.baselines)
-        return [FoldTask(method, fold, self.settings) for method in methods for fold in self.folds]
+    @property
+    def _methods(self) -> tuple[str, ...]:
+        return ("ocl",) if self.places.spheres else ("ocl", *self.evaluation.baselines)
 
-    def _outer_tasks(self, chosen: Sequence[FoldTask]) -> list[FoldTask]:
-        """The controls keep each fold's chosen settings, so that they test the pipeline that is reported."""
+    def _measure_regions(self, runner: Runner) -> tuple[dict[str, Measured], dict[str, str]]:
+        """Each region is a job that keeps every finished fit. Also says why any region failed."""
+        names = list(self.places.sizes)
+        # A job carries no data: it cuts its region out of the runner's.
+        job = replace(self, cohort={}, places=Places("regions"))._measure_region
+        if runner.has_gpu or len(names) < min(runner.executor.workers, _ALWAYS_JOBS):
+            done = dict(job(name, runner) for name in names)
+        else:
+            jobs = [partial(job, name, runner.in_worker()) for name in names]
+            done = dict(runner.compute(jobs, "Evaluating regions"))
+        found = {name: one for name in names if isinstance(one := done[name], Measured)}
+        if names and not found:
+            raise DataError(f"No region could be evaluated. In region {names[0]}: {done[names[0]]}")
+        return found, {name: str(done[name]) for name in names if name not in found}
+
+    def _measure_region(self, name: str, runner: Runner) -> tuple[str, Measured | str]:
+        data = runner.data.in_region(name)
+        experiment = replace(self, cohort=data.real)
+        with caught_warnings():
+            try:
+                experiment.check()
+                return name, experiment._measure(replace(runner, data=data), ())._replace(predictions={})
+            except (DataError, UsageError) as error:
+                return name, str(error)
+
+    def _measure(self, runner: Runner, regions: Sequence[Measured]) -> Measured:
+        """Search, score, control, test and study one place. ocl's evidence is added to that of `regions`."""
+        kept: dict[object, str] = {}
+
+        def decode(tasks: Sequence[FoldTask], description: str) -> list[Outcome]:
+            if self.places.spheres:
+                return decode_spheres(self.places.spheres, runner, tasks, description)
+            kept.update({task.role: runner.key(task) for task in tasks if task.combinable})
+            parts = [tuple(one.kept[task.role] for one in regions if task.combinable) for task in tasks]
+            return runner.run(
+                [replace(t, regions=own) for t, own in zip(tasks, parts, strict=True)], description
+            )
+
+        given = [FoldTask(method, fold, self.settings) for method in self._methods for fold in self.folds]
+        chosen, searched, warnings = search(self._testable(given), self.evaluation, self.cohort, decode)
+        tasks = self._scoring_tasks(chosen, is_whole=runner.data.region is None)
+        tasks += self._testing_tasks(list(dict.fromkeys(task.method for task in chosen)))
+        finished = list(zip(tasks, decode(tasks, "Scoring folds, controls and tests"), strict=True))
+        scored = [(task, outcome) for task, outcome in finished if task.purpose == "scores"]
+        reasons = self._obstacles(given, {task.method for task in chosen}) + _failures(scored)
+        ranked = self._tests(finished, decode)
+        studies, study_reasons = run_studies(given, self.cohort, self.evaluation, decode)
+        found = tables.tables_of(scored, ranked, studies, runner.data, not self.places.spheres)
+        found["search"] = searched
+        found["rdms"] = pd.DataFrame() if self.places.spheres else rdms_table(self.cohort)
+        found["unavailable"] = pd.DataFrame(
+            dict.fromkeys(reasons + study_reasons).keys(), columns=["name", "reason"]
+        )
+        reported = [outcome for task, outcome in scored if task.is_reported]
+        return Measured.of(found, ranked, reported, self.cohort, warnings, kept)
+
+    def _scoring_tasks(self, chosen: Sequence[FoldTask], is_whole: bool) -> list[FoldTask]:
+        """After a search the controls keep each fold with its settings, to test the reported pipeline."""
         ours = [task for task in chosen if task.method == "ocl"]
         sites = [{self.cohort[name].participant.site for name in task.fold.training} for task in ours]
-        by_site = self.evaluation.by_site and any(len(found) > 1 for found in sites)
+        by_site = self.evaluation.by_site and not self.places.spheres and any(len(one) > 1 for one in sites)
         siblings = [replace(task, method=method) for method in _SITE_METHODS if by_site for task in ours]
-        return [
-            replace(
-                task,
-                control=control,
-                detailed=(task.method, control) == ("ocl", "none"),
-                combinable=self.is_region and task.method == "ocl",
+        real = controlled = [*ours, *siblings, *chosen[len(ours) :]]
+        if not (self.evaluation.searches or self.evaluation.by_site):
+            methods, folds = dict.fromkeys(task.method for task in real), control_folds(self.folds)
+            controlled = self._testable(
+                [FoldTask(one, fold, self.settings) for one in methods for fold in folds]
             )
-            for control in ("none", *self.controls)
-            for task in (*ours, *siblings, *chosen[len(ours) :])
-        ]
+        tasks = real + [replace(task, control=control) for control in self.controls for task in controlled]
+        tasks = [self._for("scores", task) for task in tasks]
+        return [replace(task, detailed=is_whole and task.is_reported) for task in tasks]
 
-    def _obstacles(self, scored: Collection[str]) -> Reasons:
+    def _testing_tasks(self, methods: Sequence[str]) -> list[FoldTask]:
+        """For the group test of each method that learns from others and, for BOLD, ocl's design test.
+
+        They use the given settings, without the search and without fine-tuning.
+        """
+        if self.evaluation.quick:
+            return []
+        settings, by_site = self.settings, self.evaluation.by_site
+        if has_linear_map(settings) and not settings.published and settings.init != "random":
+            settings = replace(settings, iterations=0)
+        tasks = [
+            self._for("group", FoldTask(method, fold, settings))
+            for method in methods
+            for fold in progressive_folds(self.folds, self.cohort, by_site)
+            if not METHODS[method].sees_labels
+        ]
+        if "design" in self.controls and "ocl" in methods:
+            folds = design_folds(self.folds, self.cohort, by_site)
+            tasks += [self._for("design", FoldTask("ocl", fold, settings)) for fold in folds]
+        return self._testable(tasks)
+
+    def _tests(self, finished: Finished, decode: Decode) -> list[Ranked]:
+        """A searchlight draws surrogates only if some sphere passes the group test."""
+        if self.evaluation.quick:
+            return []
+        ranked, unit = [], self.places.unit
+        for method in dict.fromkeys(task.method for task, _ in finished if task.method in self._methods):
+            if not METHODS[method].sees_labels:
+                own = [one for task, one in finished if (task.purpose, task.method) == ("group", method)]
+                ranked.append(group_test(method, own, self.cohort, self.settings.random_seed))
+        real = [(task, outcome) for task, outcome in finished if task.purpose == "design"]
+        if real and (unit != "spheres" or ranked[0].p < LEVEL):
+            chance = 1 / len({label for one in self.cohort.values() for label in one.truth})
+            ranked.append(design_test(real, decode, chance, self.evaluation.surrogates, unit == "mask"))
+        return ranked
+
+    def _for(self, purpose: str, task: FoldTask) -> FoldTask:
+        return replace(
+            task, purpose=purpose, combinable=self.places.unit == "regions" and task.method == "ocl"
+        )
+
+    def _testable(self, tasks: Sequence[FoldTask]) -> list[FoldTask]:
+        return [able for task in tasks if (able := task.testable(self.cohort)).fold.test]
+
+    def _obstacles(self, given: Sequence[FoldTask], scored: Collection[str]) -> list[tuple[str, str]]:
+        """Methods that could not run for some or all, and why."""
         blocked: dict[tuple[str, str], list[str]] = {}
-        for task in self._given if self._has_labels else ():
+        for task in given if self.has_labels else ():
             training = [self.cohort[name] for name in task.fold.training]
             for name in task.fold.test:
                 reason = METHODS[task.method].obstacle(self.cohort[name], training)
@@ -149,31 +223,12 @@ class Experiment:
             for (method, reason), names in blocked.items()
         ]
 
-    def _run_studies(self, runner: Runner) -> tuple[list[tuple[str, str, FoldTask, Outcome]], Reasons]:
-        planned: list[tuple[str, str, FoldTask]] = []
-        reasons, with_noise = [], "noise" in self.evaluation.controls
-        for study in self.evaluation.studies if self._has_labels else ("films",):
-            try:
-                planned += [(study, *one) for one in study_tasks(study, self._given, self.cohort, with_noise)]
-            except DataError as error:
-                reasons.append((f"{study} study", str(error)))
-        outcomes = runner.run([task for *_, task in planned], "Running the studies")
-        finished = [(*one, outcome) for one, outcome in zip(planned, outcomes, strict=True)]
-        reasons += [
-            (f"{study} study", f"{task.method} at {level}: {outcome.failure}")
-            for study, level, task, outcome in finished
-            if outcome.failure
-        ]
-        if not self._has_labels and not any(outcome.predictions for outcome in outcomes):
-            raise DataError(f"The film cannot be evaluated. {reasons[0][1]}")
-        return finished, reasons
 
-
-def _failures(finished: tables.Finished) -> Reasons:
+def _failures(finished: Finished) -> list[tuple[str, str]]:
     """A baseline that fails is listed. Without ocl there is nothing to report."""
     reasons = []
     for task, outcome in finished:
-        if outcome.failure and task.detailed:
+        if outcome.failure and task.is_reported:
             raise DataError(f"In fold {task.fold.name}: {outcome.failure}")
         if outcome.failure:
             control = "" if task.control == "none" else f" of the {task.control} control"

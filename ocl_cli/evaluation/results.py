@@ -1,104 +1,205 @@
-"""Everything that an evaluation found."""
+"""Everything that an evaluation found, with its tests corrected for the number of places."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from ocl_cli.evaluation.cross_validation.outcomes import Prediction
-from ocl_cli.evaluation.design.check import likely_cause
-from ocl_cli.evaluation.significance import Ranked
-from ocl_cli.evaluation.statistics import LEVEL
+from ocl_cli.evaluation import tables
+from ocl_cli.evaluation.cohort import Cohort
+from ocl_cli.evaluation.cross_validation.outcomes import Outcome, Prediction
+from ocl_cli.evaluation.places import Places, Unit
+from ocl_cli.evaluation.significance import Ranked, corrected
+from ocl_cli.evaluation.statistics import LEVEL, holm
+from ocl_cli.evaluation.statistics.controls import ALARM_LEVEL
+from ocl_cli.imaging.atlases import ALL
+
+
+class Measured(NamedTuple):
+    """What the mask, or one region, gave by itself."""
+
+    tables: dict[str, pd.DataFrame]
+    ranked: list[Ranked]
+    predictions: dict[str, Prediction]
+    models: dict[str, dict[str, Any]]
+    described: dict[str, Any]
+    """Its cells of `Results.places`: the size, and how ocl aligned the participants."""
+    warnings: list[str]
+    kept: dict[object, str]
+    """The store's keys of the outcomes that the region `all` adds up, by their task's `role`."""
+
+    @classmethod
+    def of(
+        cls,
+        found: dict[str, pd.DataFrame],
+        ranked: list[Ranked],
+        ours: Sequence[Outcome],
+        cohort: Cohort,
+        warnings: Sequence[str],
+        kept: dict[object, str],
+    ) -> "Measured":
+        """From the tables, the tests, and ocl's outcomes on the real data."""
+        predictions = dict(sorted((name, one) for own in ours for name, one in own.predictions.items()))
+        details = [one.details for one in predictions.values()]
+        described = {
+            "n_voxels": round(np.mean([len(one.participant.voxels) for one in cohort.values()])),
+            "evidence": ", ".join(sorted({str(name) for one in details for name in one["evidence"]})),
+            "n_ambiguous": sum(bool(one["ambiguous"]) for one in details),
+        }
+        models = {name: own.model for own in ours for name in own.predictions}
+        texts = [*warnings, *(text for own in ours for text in own.warnings)]
+        return cls(found, ranked, predictions, models, described, list(dict.fromkeys(texts)), kept)
 
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """The tables are described in `tables`, `search`, `significance` and `design.check`."""
+    """The scores and tests of the mask, of an atlas's regions, or of a searchlight's spheres."""
 
-    folds: pd.DataFrame
-    search: pd.DataFrame
-    scores: pd.DataFrame
-    summary: pd.DataFrame
-    tests: pd.DataFrame
-    comparisons: pd.DataFrame
-    controls: pd.DataFrame
-    confusions: pd.DataFrame
-    reliability: pd.DataFrame
-    timing: pd.DataFrame
-    studies: pd.DataFrame
-    unavailable: pd.DataFrame
-    """The `name` of each method or study that could not run, for some or all, and the `reason`."""
-    predictions: dict[str, Prediction]
-    """ocl's, with their details, by participant."""
-    models: dict[str, dict[str, Any]]
+    unit: Unit
+    places: pd.DataFrame
+    """A row for each place and method. `p` is the larger of the corrected `p_group` and `p_design`."""
+    tables: dict[str, pd.DataFrame]
+    """By name, as they are written. With an atlas they have a column `region`."""
+    predictions: dict[str, Prediction] = field(default_factory=dict)
+    """ocl's, with their details, by participant. With an atlas, those of `all`."""
+    models: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By participant: classes, geometry and history of the model that predicted them."""
-    warnings: list[str]
-    ranked: list[Ranked] = field(default_factory=list)
-    """The null distributions behind `tests`."""
-    design: pd.DataFrame = field(default_factory=pd.DataFrame)
-    onsets: pd.DataFrame = field(default_factory=pd.DataFrame)
-    rdms: pd.DataFrame = field(default_factory=pd.DataFrame)
-    films: pd.DataFrame = field(default_factory=pd.DataFrame)
-    """The paired tests of the films study."""
+    warnings: list[str] = field(default_factory=list)
 
-    @property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """By name."""
-        return {name: value for name, value in vars(self).items() if isinstance(value, pd.DataFrame)}
+    @classmethod
+    def of(
+        cls,
+        measured: Mapping[str, Measured],
+        places: Places,
+        left_out: Mapping[str, str],
+        folds: pd.DataFrame,
+        warnings: Sequence[str],
+        seed: int,
+    ) -> "Results":
+        """From each region with `all` last, and the reasons for the regions that were `left_out`."""
+        whole = measured[ALL]
+        found = {"folds": folds} | {name: _joined(measured, name) for name in whole.tables}
+        rows = _place_rows(measured, places, found["summary"])
+        found["controls"] = _flagged(found["controls"], rows[rows.method == "ocl"])
+        if places.unit == "regions":
+            absent = [{"region": name, "name": "ocl", "reason": why} for name, why in left_out.items()]
+            reasons = absent + found["unavailable"].to_dict("records")
+            found["unavailable"] = pd.DataFrame(reasons, columns=["region", "name", "reason"])
+            found |= {"regions": rows, "pairs": tables.pairs_table(rows, found["scores"], seed)}
+        else:
+            found |= {name: found[name].drop(columns="region") for name in whole.tables if name != "rdms"}
+        if places.spheres:
+            found["peaks"] = tables.peaks_table(rows, places.spheres)
+        texts = [*warnings, *_warnings(measured, left_out)]
+        return cls(places.unit, rows, found, whole.predictions, whole.models, texts)
 
-    @property
-    def ours(self) -> Any:
-        """The summary's row for ocl on the real data."""
-        return self.summary[(self.summary.method == "ocl") & (self.summary.control == "none")].iloc[0]
+    @cached_property
+    def whole(self) -> dict[str, pd.DataFrame]:
+        """The tables of the mask: for an atlas the rows of `all`, and for spheres their means."""
+        return {
+            name: table[table.region == ALL].drop(columns="region") if "region" in table else table
+            for name, table in self.tables.items()
+        }
 
-    @property
-    def evidence(self) -> list[str]:
-        """The kinds by which ocl aligned any held-out participant."""
-        return sorted({str(name) for one in self.predictions.values() for name in one.details["evidence"]})
+    @cached_property
+    def ours(self) -> pd.DataFrame:
+        """ocl's rows of `places`, best first. A film without labels has none."""
+        rows = self.places[self.places.method == "ocl"]
+        return rows.sort_values("balanced_accuracy", ascending=False, kind="stable")
 
     @property
     def our_tests(self) -> dict[str, Any]:
-        """ocl's rows of `tests`, by `group` and `design`."""
-        return {str(row.test): row for row in self.tests[self.tests.method == "ocl"].itertuples()}
+        """ocl's rows of the whole's tests, by `group` and `design`."""
+        tests = self.whole["tests"]
+        return {str(row.test): row for row in tests[tests.method == "ocl"].itertuples()}
+
+    @property
+    def found(self) -> pd.DataFrame:
+        """The places in which ocl passes its tests."""
+        return self.ours[(self.ours.p < LEVEL) & (self.ours.balanced_accuracy > self.ours.balanced_chance)]
+
+    @property
+    def explained(self) -> pd.DataFrame:
+        """The places in which ocl beats chance, but not the surrogates of the design."""
+        return _explained(self.ours)
 
     @property
     def p(self) -> float | None:
-        """The larger p-value of ocl's tests. A film without labels has none."""
-        return max((row.p for row in self.our_tests.values()), default=None)
+        """The smallest of ocl's corrected p-values. None where nothing was tested."""
+        return float(self.ours.p.min()) if self.our_tests else None
 
     @property
     def above_chance(self) -> bool:
-        """Whether ocl passed its tests, with no alarm about it."""
-        if self.p is None or self.p >= LEVEL or self.controls.flagged[self.controls.method == "ocl"].any():
-            return False
-        return bool(self.ours.balanced_accuracy > self.ours.balanced_chance)
-
-    @property
-    def alarms(self) -> list[str]:
-        """A few sentences for each flagged control."""
-        return [self._alarm(row) for row in self.controls[self.controls.flagged].itertuples()]
-
-    def _alarm(self, row: Any) -> str:
-        if row.control == "design":
-            test = self.our_tests["design"]
-            figures = f"{test.balanced_accuracy:.2f} against {test.expected:.2f} in the design test"
-            return design_alarm(self.design, f" ({figures}, p = {test.p:.2f})")
-        return control_alarm(row)
+        """Whether ocl passed in some place, with no alarm about it."""
+        controls = self.tables["controls"]
+        return bool(len(self.found)) and not controls.flagged[controls.method == "ocl"].any()
 
 
-def design_alarm(design: pd.DataFrame, figures: str = "") -> str:
-    """For a score that the design explains, with the likely cause from the design check."""
-    return (
-        "ocl beats chance, but not surrogate data that have this study's design and no class "
-        f"patterns{figures}, so do not report its score as decoding. {likely_cause(design)}"
-    )
+def _joined(measured: Mapping[str, Measured], name: str) -> pd.DataFrame:
+    parts = [one.tables[name].assign(region=region) for region, one in measured.items()]
+    table = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
+    is_placed = name == "rdms" and len(measured) == 1
+    return table if is_placed else table[["region", *table.columns.drop("region")]]
 
 
-def control_alarm(row: Any) -> str:
-    """For a flagged row of the noise or the permuted control."""
-    data = "on pure noise" if row.control == "noise" else "with permuted labels"
-    return (
-        f"{row.method} scores {row.balanced_accuracy:.2f} {data}, above the chance level of "
-        f"{row.expected:.2f} (corrected p = {row.p_holm:.1g}). It reads something other than the "
-        "brain's response, so do not report its score."
-    )
+def _place_rows(measured: Mapping[str, Measured], places: Places, summary: pd.DataFrame) -> pd.DataFrame:
+    """Each method's places are a family, as all of them met the same draws."""
+    rows = summary[summary.control == "none"].drop(columns="control").reset_index(drop=True)
+    described = pd.DataFrame([one.described for one in measured.values()], list(measured)).loc[rows.region]
+    rows.insert(2, "n_voxels", described.n_voxels.to_numpy())
+    if places.spheres:
+        rows = tables.spheres_table(places.spheres, list(measured[ALL].predictions.values()), rows.iloc[0])
+    families: dict[tuple[str, str], dict[str, Ranked]] = {}
+    for region, one in measured.items():
+        for ranked in one.ranked:
+            families.setdefault((ranked.test, ranked.method), {})[region] = ranked
+    rows = rows.assign(p_group=np.nan, p_design=np.nan)
+    for (test, method), family in families.items():
+        for region, p in zip(family, corrected(list(family.values())), strict=True):
+            is_own = (rows.region == region) & (rows.method == method)
+            rows.loc[is_own, f"p_{test}"] = p if len(p) > 1 else p[0]
+    rows["p"] = rows[["p_group", "p_design"]].max(axis=1)
+    if places.unit == "regions":
+        weights = np.mean([model["weights"] for model in measured[ALL].models.values()], axis=0)
+        rows["weight"] = rows.region.map(dict(zip(measured, weights, strict=True))).where(
+            rows.method == "ocl"
+        )
+    for name in ("evidence", "n_ambiguous"):
+        cells = {region: one.described[name] for region, one in measured.items()}
+        rows[name] = rows.region.map(cells).where(rows.method == "ocl")
+    return rows
+
+
+def _explained(ours: pd.DataFrame) -> pd.DataFrame:
+    return ours[(ours.p_group < LEVEL) & (ours.p_design >= LEVEL)]
+
+
+def _flagged(controls: pd.DataFrame, ours: pd.DataFrame) -> pd.DataFrame:
+    """An alarm must stand out among all places, methods and controls.
+
+    `design` may lie above chance. It is flagged where ocl beats chance, if it beats the surrogates nowhere.
+    """
+    is_design, p = (controls.control == "design").to_numpy(bool), np.full(len(controls), np.nan)
+    p[~is_design] = holm(controls.p.to_numpy(float)[~is_design])
+    is_explained = is_design & (controls.method == "ocl") & controls.region.isin(_explained(ours).region)
+    return controls.assign(p_holm=p, flagged=(p < ALARM_LEVEL) | (is_explained & ~(ours.p < LEVEL).any()))
+
+
+def _warnings(measured: Mapping[str, Measured], left_out: Mapping[str, str]) -> list[str]:
+    """Those about the whole, then each other one with the first region that gave it."""
+    places: dict[str, list[str]] = {}
+    for name, one in measured.items():
+        for text in one.warnings:
+            places.setdefault(text, []).append(name)
+    return [
+        *measured[ALL].warnings,
+        *(f"Region {name} is left out. {why}" for name, why in left_out.items()),
+        *(
+            f"In region {names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: {text}"
+            for text, names in places.items()
+            if ALL not in names
+        ),
+    ]

@@ -3,93 +3,66 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from ocl_cli.evaluation.cohort import Cohort, Scorable
-from ocl_cli.evaluation.cross_validation.folds import Fold, participant_splits, progressive_folds
-from ocl_cli.evaluation.cross_validation.runner import Runner
-from ocl_cli.evaluation.cross_validation.tasks import METHODS, FoldTask
-from ocl_cli.evaluation.statistics import LEVEL, balanced_accuracy
-from ocl_cli.method.planning import has_linear_map
+from ocl_cli.evaluation.cohort import Cohort, Scorable, seed_for
+from ocl_cli.evaluation.cross_validation.outcomes import Outcome
+from ocl_cli.evaluation.cross_validation.runner import Decode
+from ocl_cli.evaluation.cross_validation.tasks import Finished
+from ocl_cli.evaluation.statistics import LEVEL, families
 from ocl_cli.participant import Array
-from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
 
 EXCHANGES = 4999
 ALLOWANCE = 1.25
 """A surrogate's gain over chance counts this many times, as no model of the confounds is complete."""
-
-_COLUMNS = ["test", "method", "balanced_accuracy", "expected", "draws", "smallest_p", "p"]
 _LARGEST_BATCH = 8
 
 
 class Ranked(NamedTuple):
-    """One test of one method: a score, and the scores among which it is ranked."""
+    """One test of one method in R places: their scores, and the scores among which those are ranked."""
 
     test: str
     method: str
-    score: float
+    scores: Array
+    """(R,) with one entry for the mask or a region, and one for each sphere of a searchlight."""
     expected: float
     null: Array
-    """(draws,) Equal seeds give equal draws, so regions can be corrected by their largest value."""
+    """(R, draws), or (1, draws) with the largest of all R. Equal seeds give every place the same draws."""
     smallest_p: float
 
     @property
     def p(self) -> float:
-        """The share of the draws, and of the score itself, that reach the score."""
-        return max(float(1 + np.sum(self.null >= self.score - 1e-9)) / (1 + len(self.null)), self.smallest_p)
+        """The smallest p-value, corrected for these R places alone."""
+        return float(corrected([self])[0].min())
 
 
-def tests_table(ranked: Sequence[Ranked]) -> pd.DataFrame:
-    """A row for each test and method."""
-    rows = [(*one[:4], len(one.null), one.smallest_p, one.p) for one in ranked]
-    return pd.DataFrame(rows, columns=_COLUMNS)
+def corrected(family: Sequence[Ranked]) -> list[Array]:
+    """Each member's p-values, corrected for all their places. A test that could not be run shows nothing."""
+    if not (drawn := [one for one in family if one.null.size]):
+        return [np.ones(len(one.scores)) for one in family]
+    scores, null = np.concatenate([one.scores for one in drawn]), np.vstack([one.null for one in drawn])
+    if len(null) < len(scores):
+        p = families.among_largest(scores, null.max(axis=0))
+    else:
+        p = (families.step_down if family[0].test == "group" else families.beyond_surrogates)(scores, null)
+    parts = iter(np.split(p, np.cumsum([len(one.scores) for one in drawn])))
+    return [
+        np.maximum(next(parts), one.smallest_p) if one.null.size else np.ones(len(one.scores))
+        for one in family
+    ]
 
 
-def with_allowance(surrogates: Array, chance: float) -> Array:
-    """Surrogates' scores as the design test counts them."""
-    return np.maximum(surrogates, chance + ALLOWANCE * (surrogates - chance))
-
-
-def design_folds(folds: Sequence[Fold], cohort: Cohort, by_site: bool) -> Sequence[Fold]:
-    """Those of the design test: two halves of the participants, or the sites' own."""
-    return folds if by_site else participant_splits(Fold("design", tuple(cohort), ()), 2)
-
-
-def run_tests(
-    methods: Sequence[str],
-    folds: Sequence[Fold],
-    settings: TrialSettings,
-    evaluation: EvaluationSettings,
-    runner: Runner,
-    is_region: bool = False,
-) -> list[Ranked]:
-    """The group test of each method that learns from others and, for BOLD, the design test of ocl.
-
-    They use the given settings, without the search and without fine-tuning. One of several regions keeps
-    its evidence, and meets every surrogate, as the correction needs them all.
-    """
-    cohort, rows = runner.cohorts["none"], []
-    if has_linear_map(settings) and not settings.published and settings.init != "random":
-        settings = replace(settings, iterations=0)
-    stages = progressive_folds(folds, cohort, evaluation.by_site)
-    tested = [method for method in methods if not METHODS[method].sees_labels]
-    tasks = [task for method in tested for task in _tasks(method, stages, settings, cohort, is_region)]
-    finished = list(zip(tasks, runner.run(tasks, "Testing against chance"), strict=True))
-    for method in tested:
-        found = [
-            (cohort[name], prediction.predicted[0])
-            for task, outcome in finished
-            if task.method == method
-            for name, prediction in outcome.predictions.items()
-        ]
-        rows.append(exchange_test(found, settings.random_seed)._replace(method=method))
-    if "design" in runner.cohorts and "ocl" in methods:
-        ours = _tasks("ocl", design_folds(folds, cohort, evaluation.by_site), settings, cohort, is_region)
-        rows.append(_design_test(ours, evaluation.surrogates, runner, stops_early=not is_region))
-    return rows
+def group_test(method: str, outcomes: Sequence[Outcome], cohort: Cohort, seed: int) -> Ranked:
+    """`exchange_test` of a method's progressive folds. A searchlight has made its exchanges itself."""
+    found = [(cohort[name], one.predicted[0]) for own in outcomes for name, one in own.predictions.items()]
+    if not (found and "largest" in outcomes[0].arrays):
+        return exchange_test(found, seed)._replace(method=method)
+    smallest = math.prod(1 / math.factorial(len(set(one.truth))) for one, _ in found)
+    largest = outcomes[0].arrays["largest"]
+    return Ranked("group", method, _mean_scores(outcomes, 0), float(largest.mean()), largest[None], smallest)
 
 
 def exchange_test(found: Sequence[tuple[Scorable, Array]], seed: int) -> Ranked:
@@ -97,8 +70,6 @@ def exchange_test(found: Sequence[tuple[Scorable, Array]], seed: int) -> Ranked:
 
     The predictions stay, so they must come from `progressive_folds`: a participant's model was then fitted
     on earlier ones only, and whatever luck those had, this one's names are as likely to fit as any others.
-    Calibration labels would follow an exchange of names, so with those it is made in each scored run.
-    In cross-decoding they would not: the tested task's names are exchanged against the fitted task's.
 
     Parameters
     ----------
@@ -106,48 +77,61 @@ def exchange_test(found: Sequence[tuple[Scorable, Array]], seed: int) -> Ranked:
     seed : for the exchanges.
     """
     if not found:
-        return Ranked("group", "ocl", np.nan, np.nan, np.zeros(0), 1.0)
-    generator, score, null, smallest = np.random.default_rng(seed), 0.0, np.zeros(EXCHANGES), 1.0
+        return Ranked("group", "ocl", np.full(1, np.nan), np.nan, np.zeros((1, 0)), 1.0)
+    score, null, smallest = np.zeros(1), np.zeros(EXCHANGES), 1.0
     for one, predicted in found:
         names, truth, sizes = np.unique(one.truth, return_inverse=True, return_counts=True)
-        is_by_run = one.known is not None and one.participant.tested is None
-        units, places = one.participant.runs[one.scored] * is_by_run, np.arange(len(names))
+        units, places = one.participant.runs[one.scored] * exchanges_by_run(one), np.arange(len(names))
         for unit in np.unique(units):
             shares = (truth[units == unit] == places[:, None]) / (sizes[:, None] * len(names) * len(found))
             table = shares @ (predicted[units == unit, None] == names)
             score += table.trace()
-            null += table[places, generator.permuted(np.tile(places, (EXCHANGES, 1)), axis=1)].sum(axis=1)
+            for row, renamed in zip(table, exchanges(seed, one.name, len(names), int(unit)), strict=True):
+                null += row.take(renamed)
             smallest *= 1 / math.perm(len(names), int(shares.any(axis=1).sum()))
-    return Ranked("group", "ocl", score, float(null.mean()), null, max(smallest, 1 / (1 + EXCHANGES)))
+    return Ranked("group", "ocl", score, float(null.mean()), null[None], max(smallest, 1 / (1 + EXCHANGES)))
 
 
-def _design_test(tasks: Sequence[FoldTask], most: int, runner: Runner, stops_early: bool) -> Ranked:
-    """Rank the real score among refitted surrogates. Drawing may stop once p cannot come under the level."""
-    cohort = runner.cohorts["none"]
-    chance = 1 / len({label for one in cohort.values() for label in one.truth})
+def exchanges_by_run(one: Scorable) -> bool:
+    """Calibration labels would follow an exchange of names, so with those it is made in each scored run.
 
-    def scores(control: str, draws: range) -> list[float]:
-        batch = [replace(task, control=control, draw=draw) for draw in draws for task in tasks]
-        outcomes = runner.run(batch, "Testing against the design")
-        found: dict[int, list[float]] = {draw: [] for draw in draws}
-        for task, outcome in zip(batch, outcomes, strict=True):
-            found[task.draw] += [
-                balanced_accuracy(p.truth, p.predicted[0]) for p in outcome.predictions.values()
-            ]
-        return [float(np.mean(own or chance)) for own in found.values()]
-
-    null: list[float] = []
-    real, matched = scores("none", range(1))[0], 0
-    while len(null) < most and (not stops_early or (1 + matched) / (1 + most) < LEVEL):
-        size = min(max(len(null), 2), max(_LARGEST_BATCH, most // 4), most - len(null))
-        null += scores("design", range(len(null) + 1, len(null) + 1 + size))
-        matched = int(np.sum(with_allowance(np.array(null), chance) >= real - 1e-9))
-    counted = with_allowance(np.array(null), chance)
-    return Ranked("design", "ocl", real, float(np.mean(null)), counted, 1 / (1 + most))
+    In cross-decoding they would not: the tested task's names are exchanged against the fitted task's.
+    """
+    return one.known is not None and one.participant.tested is None
 
 
-def _tasks(
-    method: str, folds: Sequence[Fold], settings: TrialSettings, cohort: Cohort, is_region: bool
-) -> list[FoldTask]:
-    tasks = [FoldTask(method, fold, settings, combinable=is_region and method == "ocl") for fold in folds]
-    return [able for task in tasks if (able := task.testable(cohort)).fold.test]
+@lru_cache(maxsize=128)
+def exchanges(seed: int, participant: str, classes: int, run: int = 0) -> Array:
+    """(classes, EXCHANGES) the class whose name each class takes. All places and methods meet the same."""
+    generator = np.random.default_rng(seed_for(seed, "exchanges", participant, str(run)))
+    return generator.permuted(np.tile(np.arange(classes, dtype=np.uint8)[:, None], EXCHANGES), axis=0)
+
+
+def design_test(real: Finished, decode: Decode, chance: float, most: int, stops_early: bool) -> Ranked:
+    """Rank the scores of these tasks among those of up to `most` refitted surrogates.
+
+    With `stops_early`, drawing ends once p cannot come under the level. A family of places needs every draw.
+    """
+    scores, matched = _mean_scores([outcome for _, outcome in real], chance), 0
+    drawn: list[Array] = []
+    while len(drawn) < most and not (stops_early and (1 + matched) / (1 + most) >= LEVEL):
+        size = min(max(len(drawn), 2), max(_LARGEST_BATCH, most // 4)) if stops_early else 4 * _LARGEST_BATCH
+        size = min(size, most - len(drawn))
+        draws = range(len(drawn) + 1, len(drawn) + 1 + size)
+        tasks = [replace(task, control="design", draw=draw) for draw in draws for task, _ in real]
+        outcomes = decode(tasks, "Testing against the design")
+        drawn += [_mean_scores(outcomes[at * len(real) :][: len(real)], chance) for at in range(size)]
+        matched = int(np.sum(with_allowance(np.array(drawn), chance) >= scores - 1e-9))
+    null = with_allowance(np.transpose(drawn), chance)
+    return Ranked("design", "ocl", scores, float(np.mean(drawn)), null, 1 / (1 + most))
+
+
+def with_allowance(surrogates: Array, chance: float) -> Array:
+    """Surrogates' scores as the design test counts them."""
+    return np.maximum(surrogates, chance + ALLOWANCE * (surrogates - chance))
+
+
+def _mean_scores(outcomes: Sequence[Outcome], otherwise: float) -> Array:
+    """(R,) over the tested participants."""
+    scores = [one.scores for outcome in outcomes for one in outcome.predictions.values()]
+    return np.mean(scores or [np.array([otherwise])], axis=0)

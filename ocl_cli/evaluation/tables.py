@@ -1,6 +1,8 @@
 """From outcomes to the tables that are written and shown."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -11,15 +13,42 @@ from ocl_cli.evaluation.cohort import Cohort
 from ocl_cli.evaluation.cross_validation import films
 from ocl_cli.evaluation.cross_validation.folds import Fold
 from ocl_cli.evaluation.cross_validation.outcomes import Outcome, Prediction
-from ocl_cli.evaluation.cross_validation.tasks import FoldTask
-from ocl_cli.evaluation.statistics import LEVEL
-from ocl_cli.evaluation.statistics.controls import ALARM_LEVEL, above_chance
+from ocl_cli.evaluation.cross_validation.tasks import Finished, FoldTask
+from ocl_cli.evaluation.significance import Ranked
+from ocl_cli.evaluation.statistics import LEVEL, families
+from ocl_cli.evaluation.statistics.controls import above_chance
+from ocl_cli.evaluation.versions import Versions
+from ocl_cli.imaging.atlases import ALL
+from ocl_cli.imaging.spheres import Spheres
 
-Finished = Sequence[tuple[FoldTask, Outcome]]
-
-_MEASURES = ["accuracy", "balanced_accuracy", "rank_accuracy", "chance", "balanced_chance"]
 FILM_CORRELATIONS = ["correlation", "prediction_correlation"]
+MOST_COMPARED = 100
+"""Pairs are listed among so many of the best regions. The correction counts all pairs."""
+_MOST_PEAKS = 100
+_MEASURES = ["accuracy", "balanced_accuracy", "rank_accuracy", "chance", "balanced_chance"]
 _SCORES = ["method", "control", "participant_id", *_MEASURES, "n_samples", "fold"]
+Studied = Iterable[tuple[str, str, FoldTask, Outcome]]
+"""Each with its study and level."""
+
+
+def tables_of(
+    finished: Finished, ranked: Sequence[Ranked], studied: Studied, data: Versions, by_sample: bool
+) -> dict[str, pd.DataFrame]:
+    """One place's tables, by name. A searchlight has none `by_sample`, as its spheres keep no predictions."""
+    scores, tests, studies = scores_table(finished), tests_table(ranked), studies_table(studied)
+    own = finished if by_sample else ()
+    return {
+        "scores": scores,
+        "summary": summary_table(scores, tests),
+        "tests": tests,
+        "comparisons": comparisons_table(scores, data.seed),
+        "controls": controls_table(finished, data),
+        "confusions": confusions_table(own),
+        "reliability": reliability_table(predictions_of(own, "ocl").values()),
+        "timing": timing_table(own),
+        "studies": studies,
+        "films": films_table(studies, data.seed),
+    }
 
 
 def predictions_of(finished: Finished, method: str, control: str = "none") -> dict[str, Prediction]:
@@ -51,7 +80,18 @@ def scores_table(finished: Finished) -> pd.DataFrame:
     )
 
 
-def studies_table(finished: Iterable[tuple[str, str, FoldTask, Outcome]]) -> pd.DataFrame:
+def tests_table(ranked: Sequence[Ranked]) -> pd.DataFrame:
+    """A row for each test and method. That of a searchlight is about its best sphere."""
+    rows = [
+        (one.test, one.method, one.scores.max(), one.expected, one.null.shape[1], one.smallest_p, one.p)
+        for one in ranked
+    ]
+    return pd.DataFrame(
+        rows, columns=["test", "method", "balanced_accuracy", "expected", "draws", "smallest_p", "p"]
+    )
+
+
+def studies_table(finished: Studied) -> pd.DataFrame:
     """One row for each study, level, method, control and participant."""
     rows = [
         {"study": study, "level": level, **row}
@@ -105,44 +145,73 @@ def films_table(studies: pd.DataFrame, seed: int) -> pd.DataFrame:
     return pd.concat(parts, names=["measure"]).reset_index("measure").reset_index(drop=True)
 
 
-def controls_table(
-    finished: Finished, cohorts: Mapping[str, Cohort], tests: pd.DataFrame, seed: int
-) -> pd.DataFrame:
+def controls_table(finished: Finished, data: Versions) -> pd.DataFrame:
     """For each method and control: the score, the null distribution's mean, and the test between them.
 
-    `design` may lie above chance. It is flagged only where a method beats chance, but not the surrogates.
+    A leak would lean every sphere the same way, so a searchlight is tested on the spheres' majority vote.
     """
-    rows = []
+    rows: list[tuple[Any, ...]] = []
     for method, control in dict.fromkeys((task.method, task.control) for task, _ in finished):
         if control != "none" and (found := predictions_of(finished, method, control)):
-            pairs = [(cohorts[control][name], one.predicted[0]) for name, one in found.items()]
-            score = np.mean([statistics.balanced_accuracy(one.truth, row) for one, row in pairs])
+            pairs = [(data.labelled(control)[name], one.predicted[0]) for name, one in found.items()]
+            score = np.mean(
+                [statistics.balanced_accuracy(one.truth, one.predicted[0]) for one in found.values()]
+            )
             collapsed = sum(len(set(row)) == 1 < len(set(one.truth)) for one, row in pairs)
-            rows.append((method, control, score, collapsed, *above_chance(pairs, control, seed)))
-    table = pd.DataFrame(
-        rows, columns=["method", "control", "balanced_accuracy", "collapsed", "expected", "p"]
-    )
-    is_design, corrected = (table.control == "design").to_numpy(bool), np.full(len(table), np.nan)
-    corrected[~is_design] = statistics.holm(table.p.to_numpy(float)[~is_design])
-    passed = tests[tests.method == "ocl"].set_index("test").p < LEVEL
-    is_explained = bool(passed.get("group") and not passed.get("design", True))
-    flagged = (corrected < ALARM_LEVEL) | (is_design & (table.method == "ocl").to_numpy(bool) & is_explained)
-    return table.assign(p_holm=corrected, flagged=flagged)
+            rows.append((method, control, score, collapsed, *above_chance(pairs, control, data.seed)))
+            if "spheres" in next(iter(found.values())).details:
+                rows[-1] += (np.mean([one.scores for one in found.values()], axis=0).max(),)
+    columns = ["method", "control", "balanced_accuracy", "collapsed", "expected", "p", "best_sphere"]
+    return pd.DataFrame(rows, columns=columns[: max(map(len, rows), default=-1)])
 
 
 def confusions_table(finished: Finished) -> pd.DataFrame:
     """How often each class was taken for each other, by method and participant; zeros are left out."""
-    columns = ["method", "participant_id", "trial_type", "predicted"]
     rows = [
-        (task.method, f"sub-{name}", *pair)
+        (task.method, f"sub-{name}", *pair, count)
         for task, outcome in finished
         if task.control == "none"
         for name, one in outcome.predictions.items()
-        for pair in sorted(zip(one.truth.tolist(), one.predicted[0].tolist(), strict=True))
+        for pair, count in sorted(
+            Counter(zip(one.truth.tolist(), one.predicted[0].tolist(), strict=True)).items()
+        )
     ]
-    return (
-        pd.DataFrame(rows, columns=columns).groupby(columns, sort=False).size().reset_index(name="n_samples")
+    return pd.DataFrame(rows, columns=["method", "participant_id", "trial_type", "predicted", "n_samples"])
+
+
+def pairs_table(places: pd.DataFrame, scores: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """Paired tests of ocl's scores between regions. `region` is the better of the two."""
+    ours = places[(places.method == "ocl") & (places.region != ALL)]
+    names = list(ours.sort_values("balanced_accuracy", ascending=False, kind="stable").region)
+    real = scores[(scores.method == "ocl") & (scores.control == "none")]
+    values = (
+        real.pivot(index="region", columns="participant_id", values="balanced_accuracy").loc[names].to_numpy()
     )
+    p, rows = families.pairwise_flips(values, seed), []
+    for a, b in combinations(range(min(len(names), MOST_COMPARED)), 2):
+        differences = values[a] - values[b]
+        rows.append((names[a], names[b], differences.mean(), *statistics.interval(differences), p[a, b]))
+    return pd.DataFrame(rows, columns=["region", "other", "difference", "low", "high", "p"])
+
+
+def spheres_table(spheres: Spheres, ours: Sequence[Prediction], mean: pd.Series) -> pd.DataFrame:
+    """A row for each sphere, from the participants' scores and the summary of their `mean` over spheres."""
+    scores = np.array([one.scores for one in ours], float)
+    low, high = statistics.score_interval(scores, mean.balanced_chance)
+    place = {"voxel": spheres.centres, **dict(zip("xyz", spheres.points.round(1).T, strict=True))}
+    found = {"n_voxels": spheres.sizes, "balanced_accuracy": scores.mean(axis=0), "low": low, "high": high}
+    return pd.DataFrame(place | found).assign(region=ALL, method="ocl", balanced_chance=mean.balanced_chance)
+
+
+def peaks_table(places: pd.DataFrame, spheres: Spheres) -> pd.DataFrame:
+    """The best spheres among those that hold no better one's centre."""
+    peaks, is_taken = [], np.zeros(spheres.centres.max() + 1, bool)
+    for index in np.argsort(-places.balanced_accuracy.to_numpy(), kind="stable"):
+        if not is_taken[spheres.members[index]].any():
+            peaks.append(index)
+        is_taken[spheres.centres[index]] = True
+    columns = ["voxel", *"xyz", "n_voxels", "balanced_accuracy", "low", "high", "p"]
+    return places.iloc[peaks[:_MOST_PEAKS]][columns].reset_index(drop=True)
 
 
 def reliability_table(predictions: Iterable[Prediction]) -> pd.DataFrame:
@@ -178,5 +247,8 @@ def _score_rows(task: FoldTask, outcome: Outcome) -> list[dict[str, Any]]:
             chance = films.matching_chance(len(prediction.truth))
             scores |= {"chance": chance, "balanced_chance": chance}
             scores |= {name: float(prediction.details.get(name, np.nan)) for name in FILM_CORRELATIONS}
+        if "spheres" in prediction.details:
+            scores["accuracy"] = float(prediction.details["accuracy"])
+            scores["balanced_accuracy"] = float(prediction.scores.mean())
         rows.append({**row, **scores, "fold": task.fold.name})
     return rows

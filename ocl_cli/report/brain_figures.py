@@ -10,7 +10,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from ocl_cli.evaluation.analyses.maps import GroupMaps
-from ocl_cli.evaluation.regions.results import RegionResults
+from ocl_cli.evaluation.results import Results
 from ocl_cli.evaluation.statistics import LEVEL
 from ocl_cli.imaging.atlases import ALL
 from ocl_cli.imaging.grids import VolumeGrid
@@ -108,7 +108,7 @@ def _on_surfaces(maps: GroupMaps, values: Array, scale: Normalize, meshes: Mappi
     return figure
 
 
-def ranking_figure(results: RegionResults) -> Figure:
+def ranking_figure(results: Results) -> Figure:
     """The best regions' means and intervals, with each baseline's mean and ocl's controls beside them."""
     ours = results.ours.head(MOST_RANKED)
     places = {name: place for place, name in enumerate(ours.region)}
@@ -116,19 +116,18 @@ def ranking_figure(results: RegionResults) -> Figure:
     rows = np.arange(len(ours))
     axes.hlines(rows, ours.low, ours.high, color=OURS, linewidth=2)
     for passed, face, label in ((True, OURS, f"ocl, p < {LEVEL}"), (False, "white", "ocl, not significant")):
-        if (chosen := ours.region.isin(results.found).to_numpy() == passed).any():
+        if (chosen := ours.region.isin(results.found.region).to_numpy() == passed).any():
             style = {"color": OURS, "markerfacecolor": face, "label": label, "zorder": 4}
             axes.plot(ours.balanced_accuracy[chosen], rows[chosen], "D", **style)
-    others = results.regions[(results.regions.method != "ocl") & results.regions.region.isin(list(places))]
+    others = results.places[(results.places.method != "ocl") & results.places.region.isin(list(places))]
     palette = colours(["ocl", *others.method.unique()])
     for index, (method, own) in enumerate(others.groupby("method", sort=False)):
         style = {"color": palette[str(method)], "markersize": 4, "label": method, "zorder": 5}
         axes.plot(
             own.balanced_accuracy, own.region.map(places) + 0.27, _MARKERS[index % len(_MARKERS)], **style
         )
-    controls = results.controls[
-        (results.controls.method == "ocl") & results.controls.region.isin(list(places))
-    ]
+    controls = results.tables["controls"]
+    controls = controls[(controls.method == "ocl") & controls.region.isin(list(places))]
     if len(controls):
         style = {"color": INK, "markersize": 4, "label": "ocl's controls"}
         axes.plot(controls.balanced_accuracy, controls.region.map(places), "x", **style)

@@ -11,6 +11,8 @@ from ocl_cli.bids.derivatives.folder import OCL_REFERENCE
 from ocl_cli.evaluation.cross_validation.tasks import METHODS
 from ocl_cli.evaluation.experiment import Experiment
 from ocl_cli.evaluation.results import Results
+from ocl_cli.evaluation.searchlight.decoder import PENALTY
+from ocl_cli.evaluation.significance import exchanges_by_run
 from ocl_cli.method.planning import has_linear_map
 from ocl_cli.method.voxels import common_space
 from ocl_cli.report.verdict import format_p, joined
@@ -70,14 +72,19 @@ def describe_methods(
 ) -> Methods:
     """Each step that was taken adds its sentences. `read` names the files that were read."""
     sentences = [
-        *describe_data(experiment, inputs, read),
-        *describe_method(experiment, results),
-        describe_folds(experiment, results.search),
-        *describe_crossing(inputs),
+        *_data(experiment, inputs, read),
+        *(_spheres(experiment, inputs) if results.unit == "spheres" else _method(experiment, results)),
+        _folds(experiment, results.tables["search"]),
     ]
-    if not results.scores.empty:
+    if inputs.test_flags:
+        unit = "task" if inputs.test_task else "session"
+        sentences.append(
+            f"For cross-decoding, every method was fitted without the test {unit} and then frozen. The test "
+            "runs were only cleaned and centred, and they alone were scored."
+        )
+    if not results.ours.empty:
         sentences += _checks(experiment, results)
-    if "films" in set(results.studies.study):
+    if "films" in set(results.whole["studies"].study):
         sentences.append(
             "For time-segment matching, participants were aligned on the first half of the film, and each "
             "segment of nine volumes in the second half was matched to the training participants' mean. "
@@ -86,18 +93,9 @@ def describe_methods(
     return Methods(" ".join([*sentences, SOFTWARE]))
 
 
-def describe_crossing(inputs: InputSettings) -> list[str]:
-    """A sentence on cross-decoding, if there was any."""
-    unit = "task" if inputs.test_task else "session"
-    return [
-        f"For cross-decoding, every method was fitted without the test {unit} and then frozen. The test "
-        "runs were only cleaned and centred, and they alone were scored."
-    ] * bool(inputs.test_flags)
-
-
 def proportions_prior(results: Results, settings: TrialSettings) -> str:
     """Which of the scored methods had the prior, and which had not."""
-    names = list(results.scores.method.unique())
+    names = list(results.whole["scores"].method.unique())
     having = [name for name in names if METHODS[name].expects_proportions(settings)]
     lacking = [name for name in names if name not in having]
     return (
@@ -106,7 +104,7 @@ def proportions_prior(results: Results, settings: TrialSettings) -> str:
     )
 
 
-def describe_data(experiment: Experiment, inputs: InputSettings, read: Collection[str]) -> list[str]:
+def _data(experiment: Experiment, inputs: InputSettings, read: Collection[str]) -> list[str]:
     """The participants, the region, and how samples were made."""
     participants = [one.participant for one in experiment.cohort.values()]
     counts, kind = [len(participant.voxels) for participant in participants], participants[0].kind
@@ -138,7 +136,7 @@ def describe_data(experiment: Experiment, inputs: InputSettings, read: Collectio
     samples = (
         f"each event's response was estimated {estimate}" if kind == "events" else "each volume was a sample"
     )
-    if any(one.scored.any() for one in experiment.cohort.values()):
+    if experiment.has_labels:
         sentences.append(f"Events were {shifted}{timing}, and {samples}.")
     return sentences
 
@@ -199,10 +197,10 @@ def _network(settings: TrialSettings) -> list[str]:
     return [f"The published network was used at {size}{exceptions}."]
 
 
-def describe_method(experiment: Experiment, results: Results) -> list[str]:
+def _method(experiment: Experiment, results: Results) -> list[str]:
     """The alignment, the encoder and the classifier."""
     start = "Participants were aligned with Orthogonal Contrastive Learning (Yousefnezhad, 2025)"
-    used = results.evidence
+    used = sorted({name for cell in results.ours.evidence for name in cell.split(", ") if name})
     if has_linear_map(experiment.settings):
         evidence = f" (evidence: {joined(used)})" * bool(used)
         start += f", preceded by an anchoring step that is not part of the published method{evidence}"
@@ -217,10 +215,16 @@ def describe_method(experiment: Experiment, results: Results) -> list[str]:
             "A held-out participant's unlabelled samples entered their alignment; their labels did not"
             + (", but for calibration samples, which were never scored." if calibrated else ".")
         )
+    if results.unit == "regions":
+        sentences.append(
+            f"Each of {len(results.ours) - 1} regions was analysed by itself. To combine them, their class "
+            "evidence and that of all their voxels at once was summed, with non-negative weights fitted on "
+            "cross-fitted training participants."
+        )
     return sentences
 
 
-def describe_folds(experiment: Experiment, search: pd.DataFrame) -> str:
+def _folds(experiment: Experiment, search: pd.DataFrame) -> str:
     """The cross-validation, and the search within it."""
     evaluation = experiment.evaluation
     scheme = "leaving out one participant at a time"
@@ -237,26 +241,52 @@ def describe_folds(experiment: Experiment, search: pd.DataFrame) -> str:
     )
 
 
+def _spheres(experiment: Experiment, inputs: InputSettings) -> list[str]:
+    settings, places = experiment.settings, experiment.places
+    has_prior = settings.proportions == "training" and not inputs.test_flags
+    sentences = [
+        f"A sphere of {places.radius:g} mm radius (on a surface, along its edges) was placed around each of "
+        f"{len(places.spheres or ()):,} voxels or vertices. In each, standardised samples were decoded by a "
+        f"linear discriminant of the training participants, with {PENALTY} added to its covariance's "
+        f"diagonal{' and their class proportions as a prior' * has_prior}."
+    ]
+    if any(one.participant.kind == "volumes" for one in experiment.cohort.values()):
+        sentences.append(
+            "A held-out participant's volumes were first averaged over time, with a Gaussian of "
+            f"{settings.smoothing_width:g} s SD."
+        )
+    return sentences
+
+
 def _checks(experiment: Experiment, results: Results) -> list[str]:
-    sentences = []
-    compared = [METHODS[name] for name in results.comparisons.method]
+    sentences, controls = [], results.tables["controls"].query("control != 'design'")
+    compared = [METHODS[name] for name in results.whole["comparisons"].method]
     if others := [one.description + f" ({one.citation})" * bool(one.citation) for one in compared]:
         sentences.append(
             f"On the same folds and samples, it was compared with: {'; '.join(others)}. Balanced accuracies "
             "were compared by paired t-tests and sign-flip permutation tests over participants, corrected "
             "for the number of comparisons (Holm, 1979)."
         )
-    sentences.append(proportions_prior(results, experiment.settings))
-    controls = {
+    if results.unit != "spheres":
+        sentences.append(proportions_prior(results, experiment.settings))
+    if results.unit == "regions":
+        sentences.append(
+            "Regions were compared by paired t-tests over participants, corrected by the largest |t| under "
+            "sign flips."
+        )
+    data = {
         "noise": "with the data replaced by white noise before any cleaning",
         "permuted": "with each participant's labels independently permuted within runs, by whole events",
     }
-    if used := [controls[name] for name in experiment.controls if name in controls]:
-        is_flagged = results.controls.flagged[results.controls.control != "design"].any()
-        outcome = "At least one control lay" if is_flagged else "No control lay"
-        sentences.append(f"All methods were run again {', and '.join(used)}. {outcome} above chance.")
-    sentences += _tests(experiment, results)
-    if experiment.evaluation.maps:
+    if used := [data[name] for name in controls.control.unique()]:
+        folds = results.whole["scores"].query("control != 'none'").fold.nunique()
+        outcome = "At least one control lay" if controls.flagged.any() else "No control lay"
+        sentences.append(
+            f"All methods were run again, in {folds} folds, {', and '.join(used)}. {outcome} above chance."
+        )
+    if results.our_tests:
+        sentences += _tests(experiment, results)
+    if experiment.evaluation.maps and results.unit == "mask":
         sentences.append(
             "Maps show each voxel's correlation with the decoded probability of a class (after "
             "Haufe et al., 2014)."
@@ -266,17 +296,25 @@ def _checks(experiment: Experiment, results: Results) -> list[str]:
 
 def _tests(experiment: Experiment, results: Results) -> list[str]:
     tests, unit = results.our_tests, "sites" if experiment.evaluation.by_site else "participants"
-    calibrated = any(one.known is not None for one in experiment.cohort.values())
+    by_run = results.unit != "spheres" and any(map(exchanges_by_run, experiment.cohort.values()))
+    p = {name: f" ({format_p(row.p)})" * (results.unit == "mask") for name, row in tests.items()}
     sentences = [
         f"To test against chance, {unit} were put in order and predicted from earlier ones only, and their "
         f"mean score was ranked among {tests['group'].draws:,} exchanges of class names, independent for "
-        f"each participant{' and run' * calibrated} ({format_p(tests['group'].p)})."
+        f"each participant{' and run' * by_run}{p['group']}."
     ]
     if "design" in tests:
         sentences.append(
             f"A cross-validated score was also ranked among those of {tests['design'].draws} refitted "
-            "surrogate studies. These kept what a response common to all classes, a start-of-run transient "
-            "and head motion explained in each run, and had its whitened residuals permuted (after "
-            f"Freedman and Lane, 1983; {format_p(tests['design'].p)})."
+            "surrogate studies (after Freedman and Lane, 1983). These kept what a response common to all "
+            "classes, a start-of-run transient and head motion explained in each run, and had its whitened "
+            f"residuals permuted{p['design']}."
         )
+    if results.unit != "mask":
+        sentences.append(
+            f"All {results.unit} met the same draws, whose largest score controlled the family-wise error "
+            "rate (Westfall and Young, 1993)."
+        )
+    if "design" in tests:
+        sentences.append("The larger of the two p-values was reported.")
     return sentences

@@ -1,5 +1,6 @@
 """Figures of the result tables."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ocl_cli.evaluation.cross_validation.tasks import METHODS
-from ocl_cli.evaluation.results import Results
 from ocl_cli.evaluation.tables import summarise
 from ocl_cli.participant import Array
 from ocl_cli.report.canvas import ALARM, FAINT, INK, MUTED, OURS, WIDTH, colours, panels, short
@@ -16,9 +16,9 @@ _CONTROL_MARKERS = {"noise": "x", "permuted": "+", "design": "1"}
 _MOST_TICKS, _MOST_NUMBERED = 25, 8
 
 
-def scores_figure(results: Results) -> Figure:
+def scores_figure(tables: Mapping[str, pd.DataFrame]) -> Figure:
     """Every participant's score under every method, with the means and the controls."""
-    summary, scores = results.summary, results.scores[results.scores.control == "none"]
+    summary, scores = tables["summary"], tables["scores"].query("control == 'none'")
     means = summary[summary.control == "none"].reset_index(drop=True)
     figure, (axes,) = panels(1, 1.0 + 0.42 * len(means))
     for place, row in enumerate(means.itertuples()):
@@ -31,7 +31,7 @@ def scores_figure(results: Results) -> Figure:
         axes.plot([row.low, row.high], [place, place], color=colour, linewidth=2)
         axes.plot(row.balanced_accuracy, place, "D", color=colour, label="mean, 95% interval", clip_on=False)
     places = dict(zip(means.method, means.index, strict=True))
-    for row in results.controls[results.controls.method.isin(list(places))].itertuples():
+    for row in tables["controls"][tables["controls"].method.isin(list(places))].itertuples():
         style = {"color": ALARM if row.flagged else INK, "label": f"{row.control} control"}
         axes.plot(row.balanced_accuracy, places[row.method], _CONTROL_MARKERS[str(row.control)], **style)
     axes.axvline(means.balanced_chance[0], color=MUTED, linestyle=":", label="chance")

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -15,6 +15,7 @@ _Baseline = Literal["linear", "voxels", "srm", "procrustes", "own", "self-traini
 
 BASELINES = get_args(_Baseline)[:-1]
 CONTROLS = ("noise", "permuted", "design")
+_QUICK_FOLDS = 4
 STUDIES = ("ablations", "added-noise", "voxels", "time-points", "calibration", "films")
 
 
@@ -56,6 +57,7 @@ class TrialSettings(BaselineSettings, MethodSettings):
 class EvaluationSettings(ExecutorSettings, BaselineSettings):
     """What is compared, and on which folds."""
 
+    quick: bool = setting(False, "A first look: few folds, the linear baseline, no controls and no verdict.")
     hold_out: Literal["participant", "site"] = setting(
         "participant", "Hold out participants, or whole sites."
     )
@@ -68,7 +70,7 @@ class EvaluationSettings(ExecutorSettings, BaselineSettings):
     test_sites: tuple[str, ...] = setting(
         (), "See --train-sites; all other sites by default.", metavar="SITE"
     )
-    search: Literal["quick", "paper", "off"] = setting("quick", "The grid searched within each fold.")
+    search: Literal["quick", "paper", "off"] = setting("off", "The grid searched within each fold.")
     grid: tuple[str, ...] = setting(
         (), "A grid of your own, such as alpha=0.25,0.5 nu=0.2,0.5.", metavar="NAME=A,B"
     )
@@ -119,13 +121,29 @@ class EvaluationSettings(ExecutorSettings, BaselineSettings):
             raise UsageError(f"{', '.join(both)} cannot be in both --train-sites and --test-sites.")
         if self.by_site and self.folds:
             raise UsageError("--folds splits participants, so it cannot be combined with holding out sites.")
-        if self.grid and self.search != "quick":
+        if self.grid and self.search != "quick" and "search" in self.given():
             raise UsageError(f"--search {self.search} cannot be combined with a grid of your own; drop one.")
         if self.searchlight and (self.studies or self.grid or self.search == "paper"):
             raise UsageError(
                 "--searchlight has one fixed decoder, so it takes no --studies, --grid or --search."
             )
         parse_grid(self.grid)
+
+    @property
+    def searches(self) -> bool:
+        """Whether settings are chosen within each fold."""
+        return self.search != "off" or bool(self.grid)
+
+    def at_first_look(self, participants: int) -> "EvaluationSettings":
+        """What `quick` leaves of these settings, for a study of so many participants."""
+        folds = self.folds or (None if self.by_site else max(min(participants, _QUICK_FOLDS), 2))
+        return self.without_search(
+            folds=folds, baselines=("linear",), controls=(), studies=(), onset_check=False, maps=False
+        )
+
+    def without_search(self, **changes: Any) -> "EvaluationSettings":
+        """With no search, and these other changes."""
+        return replace(self, search="off", grid=(), **changes)
 
     @property
     def by_site(self) -> bool:

@@ -177,7 +177,7 @@ def idle_evaluation(
 ) -> Idle:
     """For `evaluate`, where a setting acts if it does so in a baseline, a study or a point of the grid."""
     spheres, in_time, labelled = evaluation.searchlight, data.kind == "volumes", data.has_labels
-    searches = labelled and not inputs.test_flags and evaluation.search != "off"
+    searches = labelled and not inputs.test_flags and evaluation.searches
     baselines, studies = (set(evaluation.baselines), evaluation.studies) if labelled else (set(), ())
     calibrates = inputs.calibration_run or inputs.calibration_task or inputs.calibration_labels
     used = _used(
@@ -197,6 +197,11 @@ def idle_evaluation(
     fixed = [name for name in MethodSettings.types() if name not in of_spheres]
     own = Idle.of(
         (
+            evaluation.quick,
+            (*_SEARCH, "baselines", "controls", "surrogates", "studies", "onset_check", "maps"),
+            "with --quick",
+        ),
+        (
             spheres,
             ("baselines", *fixed, *_SEARCH, "srm_features", "onset_check", "shared_step"),
             _IN_SEARCHLIGHT,
@@ -205,7 +210,7 @@ def idle_evaluation(
         (not labelled, _NEED_CLASSES, _WITHOUT_LABELS),
         _unused_stimulus(inputs, method),
         (inputs.test_flags, _SEARCH, f"with {inputs.test_flags}, which allows no search"),
-        (evaluation.search == "off", ("search_limit", "inner_folds"), "with --search off"),
+        (not evaluation.searches, ("search_limit", "inner_folds"), "without --search or --grid"),
         (data.kind == "estimates", ("controls design", "surrogates", "onset_check"), _ON_ESTIMATES),
         ("design" not in evaluation.controls, ["surrogates"], "without the design control"),
         (labelled and "films" not in studies, ["components"], "in evaluate without --studies films"),

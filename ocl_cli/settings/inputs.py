@@ -1,11 +1,15 @@
 """Settings that say which data are read, and how they become samples and labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from ocl_cli.errors import UsageError
 from ocl_cli.settings.base import Settings, setting
+
+CALIBRATION = {"calibration_run": (), "calibration_task": None, "calibration_labels": None}
+"""The settings about a held-out participant alone, unset. No model depends on them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,3 +168,8 @@ class InputSettings(LabelSettings, SignalSettings, SelectionSettings):
     def mask_image(self) -> Path | None:
         """The image that says which voxels are read."""
         return self.regions or self.mask
+
+    def for_training(self, tasks: Sequence[str]) -> "InputSettings":
+        """Without calibration. The study's `tasks` are named, or the localiser would now rival them."""
+        task = tasks if self.calibration_task and not self.task else self.task
+        return InputSettings.from_dict(self.to_dict() | CALIBRATION | {"task": task})

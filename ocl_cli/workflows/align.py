@@ -5,31 +5,31 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ocl_cli.analysis import models
+from ocl_cli.analysis.decoded import Result
+from ocl_cli.analysis.job import Analysis
+from ocl_cli.analysis.region_results import results_of
 from ocl_cli.bids.derivatives import check_settings
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.findings import listed
 from ocl_cli.imaging.atlases import ALL
 from ocl_cli.locks import locked
 from ocl_cli.method.planning import has_linear_map
-from ocl_cli.progress import Progress, silent, tracked
-from ocl_cli.settings.commands import AlignSettings, ModelSettings
-from ocl_cli.settings.inputs import InputSettings
-from ocl_cli.settings.method import MethodSettings
-from ocl_cli.settings.running import RunSettings
-from ocl_cli.workflows.support import models
-from ocl_cli.workflows.support.analysis import Analysis
-from ocl_cli.workflows.support.checks import check_decoding, check_fits, labelled_names
-from ocl_cli.workflows.support.outputs import (
+from ocl_cli.outputs.folder import (
     check_tables,
     clear_orphans,
     region_entities,
     run_entities,
     shared_entities,
 )
-from ocl_cli.workflows.support.plan import plan
-from ocl_cli.workflows.support.provenance import without_calibration
-from ocl_cli.workflows.support.region_results import results_of
-from ocl_cli.workflows.support.results import Result
+from ocl_cli.outputs.provenance import without_calibration
+from ocl_cli.planning.checks import check_decoding, check_fits, labelled_names
+from ocl_cli.planning.plan import plan
+from ocl_cli.progress import Progress, silent, tracked
+from ocl_cli.settings.commands import AlignSettings, ModelSettings
+from ocl_cli.settings.inputs import InputSettings
+from ocl_cli.settings.method import MethodSettings
+from ocl_cli.settings.running import RunSettings
 
 logger = logging.getLogger(__name__)
 

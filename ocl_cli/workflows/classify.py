@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from ocl_cli.analysis.held_out import HeldOutModels
+from ocl_cli.analysis.job import Analysis
+from ocl_cli.analysis.scores import ScoreTable, check_scores, score
 from ocl_cli.errors import DataError
 from ocl_cli.findings import listed
 from ocl_cli.imaging.atlases import ALL
 from ocl_cli.method import Model
+from ocl_cli.outputs.folder import check_tables, clear_orphans
+from ocl_cli.outputs.provenance import without_calibration
 from ocl_cli.progress import Progress, silent, tracked
 from ocl_cli.settings.commands import ClassifySettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
-from ocl_cli.workflows.support.analysis import Analysis
-from ocl_cli.workflows.support.held_out import HeldOutModels
-from ocl_cli.workflows.support.outputs import check_tables, clear_orphans
-from ocl_cli.workflows.support.provenance import without_calibration
-from ocl_cli.workflows.support.scores import ScoreTable, check_scores, score
 
 logger = logging.getLogger(__name__)
 

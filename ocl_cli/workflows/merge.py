@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ocl_cli import method as ocl
+from ocl_cli.analysis.inheritance import PREPARATION
+from ocl_cli.analysis.models import describe_model, open_model, trained_on
 from ocl_cli.bids.derivatives import differences
 from ocl_cli.bids.derivatives.ownership import replacing_model
 from ocl_cli.errors import DataError, OclError, OutputError, UsageError
@@ -13,8 +15,6 @@ from ocl_cli.locks import locked
 from ocl_cli.method.recognition import shared_participants
 from ocl_cli.progress import Progress, silent
 from ocl_cli.settings.running import RunSettings
-from ocl_cli.workflows.support.inheritance import PREPARATION
-from ocl_cli.workflows.support.models import describe_model, open_model, trained_on
 
 logger = logging.getLogger(__name__)
 

@@ -9,19 +9,19 @@ from typing import Any
 import pandas as pd
 
 from ocl_cli import method as ocl
+from ocl_cli.analysis.decoded import Result
+from ocl_cli.analysis.held_out import HeldOutModels
+from ocl_cli.analysis.job import Analysis
 from ocl_cli.errors import UsageError
 from ocl_cli.imaging.atlases import ALL
 from ocl_cli.method.planning import uses_calibration
+from ocl_cli.outputs.folder import common_entities, run_entities, shared_entities
+from ocl_cli.outputs.provenance import without_calibration
 from ocl_cli.progress import Progress, silent, tracked
 from ocl_cli.settings.commands import SuggestSettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
-from ocl_cli.workflows.support.analysis import Analysis
-from ocl_cli.workflows.support.held_out import HeldOutModels
-from ocl_cli.workflows.support.outputs import common_entities, run_entities, shared_entities
-from ocl_cli.workflows.support.provenance import without_calibration
-from ocl_cli.workflows.support.results import Result
 
 logger = logging.getLogger(__name__)
 

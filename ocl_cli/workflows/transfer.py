@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from ocl_cli.analysis.identity import refuse_twins
+from ocl_cli.analysis.job import belongs_on_disk
 from ocl_cli.bids import Recording, Study, open_study
 from ocl_cli.bids.derivatives import Derivatives, sidecar_of
 from ocl_cli.bids.derivatives.images import series_files
@@ -18,6 +20,9 @@ from ocl_cli.findings import listed
 from ocl_cli.imaging.grids import VolumeGrid
 from ocl_cli.method.alignment.evidence.stimulus import LEAST_OVERLAP, synchrony_warnings
 from ocl_cli.method.alignment.transfer import FEWEST_MOMENTS, Responses, Transfer
+from ocl_cli.outputs.carried import Carried
+from ocl_cli.outputs.folder import open_outputs, run_entities
+from ocl_cli.outputs.provenance import recorded_settings
 from ocl_cli.participant import NO_MOMENT, Array, is_class
 from ocl_cli.progress import Progress, silent, tracked
 from ocl_cli.settings.commands import TransferSettings
@@ -25,11 +30,6 @@ from ocl_cli.settings.idle import idle_inputs, idle_transfer
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
-from ocl_cli.workflows.support.analysis import belongs_on_disk
-from ocl_cli.workflows.support.carried import Carried
-from ocl_cli.workflows.support.identity import refuse_twins
-from ocl_cli.workflows.support.outputs import open_outputs, run_entities
-from ocl_cli.workflows.support.provenance import recorded_settings
 
 logger = logging.getLogger(__name__)
 

@@ -12,10 +12,10 @@ from ocl_cli.imaging.grids import SurfaceGrid
 from ocl_cli.imaging.images import open_series
 from ocl_cli.imaging.meshes import check_anatomical, read_meshes
 from ocl_cli.imaging.sampling import Sampler
+from ocl_cli.planning.places import plan_places
 from ocl_cli.report.brain_figures import brain_figure
 from ocl_cli.settings.evaluation import EvaluationSettings
 from ocl_cli.settings.method import MethodSettings
-from ocl_cli.workflows.support.where import plan_where
 from tests.bids.builder import AFFINE, PIPELINE, SHAPE, columns, noise
 from tests.bids.test_atlases import region
 from tests.bids.test_regions import volume
@@ -48,7 +48,7 @@ def estimates(tree, run=1, shape=SHAPE, **header):
 
 
 def searchlight(tree):
-    return plan_where(tree.open(), ["01"], MethodSettings(), EvaluationSettings(searchlight=4))
+    return plan_places(tree.open(), ["01"], MethodSettings(), EvaluationSettings(searchlight=4))[0]
 
 
 @pytest.mark.parametrize("fault", FAULTS)

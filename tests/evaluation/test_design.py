@@ -4,9 +4,9 @@ import pytest
 from benchmarks.confounded import Confounded
 from ocl_cli.bids import open_study
 from ocl_cli.evaluation.design.check import check_design
+from ocl_cli.evaluation.reading import read_cohort
 from ocl_cli.progress import silent
 from ocl_cli.settings.inputs import InputSettings
-from ocl_cli.workflows.support.evaluate_inputs import read_cohort
 
 
 def confounded_cues(folder, **settings):

@@ -5,9 +5,9 @@ from ocl_cli.bids import open_study
 from ocl_cli.evaluation.analyses.onsets import onset_scores
 from ocl_cli.evaluation.baselines.linear import predict_linear
 from ocl_cli.evaluation.baselines.srm import SharedResponse
+from ocl_cli.evaluation.reading import as_scorable
 from ocl_cli.settings.evaluation import TrialSettings
 from ocl_cli.settings.inputs import InputSettings
-from ocl_cli.workflows.support.evaluate_inputs import as_scorable
 
 
 def people(folder, **settings):

@@ -16,14 +16,15 @@ from scipy.spatial.distance import cdist
 from ocl_cli.errors import DataError
 from ocl_cli.evaluation.cohort import Scorable
 from ocl_cli.evaluation.cross_validation.folds import Fold
+from ocl_cli.evaluation.cross_validation.tasks import FoldTask
 from ocl_cli.evaluation.searchlight.decoder import PENALTY
-from ocl_cli.evaluation.searchlight.sweep import PROGRESSIVE, sweep
+from ocl_cli.evaluation.searchlight.sweep import sweep
 from ocl_cli.evaluation.statistics import families
 from ocl_cli.imaging.grids import GrayordinateGrid, SurfaceGrid, VolumeGrid
 from ocl_cli.imaging.meshes import Mesh, read_meshes
 from ocl_cli.imaging.spheres import find_spheres
 from ocl_cli.method.numerics.standardise import standardised
-from ocl_cli.settings.method import MethodSettings
+from ocl_cli.settings.evaluation import TrialSettings
 from tests.method.simulated_gpu import SimulatedGpu
 
 FOLD = Fold("one", ("01", "02", "03"), ("04",))
@@ -41,10 +42,12 @@ def cohort(labelled):
     }
 
 
-def scores(cohort, device="cpu", scheme="outer", **settings):
+def scores(cohort, device="cpu", purpose="scores", **settings):
     voxels = cohort["01"].participant.voxels
     members = [voxels[start : start + 3 + start % 7] for start in range(50)]
-    return members, sweep(cohort, members, {scheme: [FOLD]}, MethodSettings(**settings), device)
+    return members, sweep(
+        cohort, members, [FoldTask("ocl", FOLD, TrialSettings(**settings), purpose=purpose)], device
+    )
 
 
 @given(SEEDS, st.floats(1, 9))
@@ -104,12 +107,12 @@ def test_a_batch_gives_each_sphere_s_own_discriminant(cohort):
         expected.append(
             np.mean(classes[(standardised(test.participant)[:, columns] @ weights).argmax(1)] == test.labels)
         )
-    assert found["outer_balanced"][0] == pytest.approx(expected, abs=1e-5)
+    assert found["balanced"][0] == pytest.approx(expected, abs=1e-5)
 
 
 def test_held_out_labels_change_no_prediction(cohort):
     renamed = cohort | {"04": replace(cohort["04"], labels=np.roll(cohort["04"].labels, 1))}
-    assert np.array_equal(scores(cohort)[1]["outer_votes"], scores(renamed)[1]["outer_votes"])
+    assert np.array_equal(scores(cohort)[1]["votes"], scores(renamed)[1]["votes"])
 
 
 def test_in_cross_decoding_a_tested_run_shapes_no_other_run_s_prediction(cohort):
@@ -119,23 +122,23 @@ def test_in_cross_decoding_a_tested_run_shapes_no_other_run_s_prediction(cohort)
         samples = np.asarray(one.participant.samples) * np.where(runs[:, None] == 2, gain * np.arange(64), 1)
         person = replace(one.participant, samples=samples.astype("f4"), tested=runs > 0)
         found = scores(cohort | {"04": replace(one, participant=person, scored=runs > 0)})[1]
-        votes.append(found["outer_votes"][: (runs == 1).sum()])
+        votes.append(found["votes"][: (runs == 1).sum()])
     assert np.array_equal(*votes)
 
 
 def test_exchanges_give_the_best_sphere_s_score_under_every_renaming(cohort):
-    found, one, expected = scores(cohort, scheme=PROGRESSIVE)[1], cohort["04"], set()
+    found, one, expected = scores(cohort, purpose="group")[1], cohort["04"], set()
     classes, truth = np.unique(one.labels, return_inverse=True)
     for order in permutations(classes):
         renamed = cohort | {"04": replace(one, labels=np.array(order, object)[truth])}
-        expected.add(round(float(scores(renamed)[1]["outer_balanced"].max()), 4))
+        expected.add(round(float(scores(renamed)[1]["balanced"].max()), 4))
     assert {round(float(value), 4) for value in found["largest"]} == expected
 
 
 def test_a_gpu_gives_the_same(cohort):
     with nullcontext() if torch.cuda.is_available() else SimulatedGpu():
-        found = scores(cohort, "cuda", PROGRESSIVE)[1]
-    for name, values in scores(cohort, "cpu", PROGRESSIVE)[1].items():
+        found = scores(cohort, "cuda", "group")[1]
+    for name, values in scores(cohort, "cpu", "group")[1].items():
         assert found[name] == pytest.approx(values, abs=1e-5)
 
 

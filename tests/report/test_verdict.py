@@ -1,6 +1,6 @@
-from dataclasses import fields
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -8,29 +8,35 @@ from ocl_cli.evaluation.results import Results
 from ocl_cli.report.verdict import better_shift, verdict
 
 
-def results(group=0.001, design=None, smallest=0.001, p_t=0.01, p_flips=0.01, control=(), low=0.5, **details):
-    ours = {"method": "ocl", "control": "none", "balanced_accuracy": 0.6, "low": low, "high": 0.7}
-    summary = pd.DataFrame([ours | {"chance": 0.25, "balanced_chance": 0.25, "participants": 12}])
+def results(
+    group=0.001, design=np.nan, smallest=0.001, p_t=0.01, p_flips=0.01, control=(), low=0.5, **details
+):
+    ours = {"region": "all", "method": "ocl", "balanced_accuracy": 0.6, "low": low, "high": 0.7}
+    ours |= {
+        "chance": 0.25,
+        "balanced_chance": 0.25,
+        "participants": 12,
+        "p_group": group,
+        "p_design": design,
+    }
+    ours |= {"p": np.nanmax([group, design]), "evidence": details.pop("evidence", "geometry")}
     tests = pd.DataFrame({"test": ["group", "design"], "p": [group, design], "smallest_p": [smallest, 0.04]})
     permuted = {"method": "ocl", "control": "permuted", "expected": 0.25, "collapsed": 0, "flagged": False}
-    details = {"ambiguous": False, "evidence": ["geometry"]} | details
-    given = {
-        "scores": summary,
-        "summary": summary,
+    compared = {
+        "method": ["srm", "own"],
+        "difference": [0.1, -0.2],
+        "p_t_holm": p_t,
+        "p_permutation_holm": p_flips,
+    }
+    tables = {
         "tests": tests.dropna().assign(method="ocl", draws=24),
         "design": pd.DataFrame({"cue": ["motion"], "confounded": [details.pop("confounded", False)]}),
-        "comparisons": pd.DataFrame(
-            {
-                "method": ["srm", "own"],
-                "difference": [0.1, -0.2],
-                "p_t_holm": p_t,
-                "p_permutation_holm": p_flips,
-            }
-        ),
+        "comparisons": pd.DataFrame(compared),
         "controls": pd.DataFrame([permuted | dict(control)]),
-        "predictions": {str(name): SimpleNamespace(details=details) for name in range(12)},
+        "onsets": pd.DataFrame(),
     }
-    return Results(**{field.name: pd.DataFrame() for field in fields(Results)} | given)
+    predictions = {str(name): SimpleNamespace(details={"ambiguous": False} | details) for name in range(12)}
+    return Results("mask", pd.DataFrame([ours]), tables, predictions)
 
 
 def test_the_evidence_wins_and_losses_are_all_stated():
@@ -71,11 +77,11 @@ def test_the_verdict_follows_the_larger_p_and_the_alarms_about_ocl(changes, p, a
     [
         ({"group": 0.125, "smallest": 0.125}, "too small to reach p < 0.05"),
         ({"low": 0.0}, "still includes chance"),
-        ({"p_t": 0.2}, "do not both tell it from srm"),
-        ({"p_flips": 0.2}, "do not both tell it from srm"),
+        ({"p_t": 0.2}, "not differ significantly, after correction, from srm"),
+        ({"p_flips": 0.2}, "not differ significantly, after correction, from srm"),
         ({"control": {"expected": 0.5}}, "weak control"),
         ({"control": {"collapsed": 9}}, "collapsed to a single class for 9 of 12"),
-        ({"evidence": ["labels", "geometry"]}, "not show that people share their patterns"),
+        ({"evidence": "geometry, labels"}, "not show that people share their patterns"),
         ({"confounded": True}, "head motion, and no design test"),
     ],
 )
@@ -93,4 +99,4 @@ def test_calibration_is_advised_only_where_it_is_lacking(lacking):
 def test_another_onset_shift_is_named_only_if_participants_agree(shifted, advice):
     onsets = pd.DataFrame({"participant_id": list("abcabc"), "onset_shift": [0] * 3 + [-5] * 3})
     onsets = onsets.assign(given=onsets.onset_shift == 0, balanced_accuracy=[0.5] * 3 + shifted)
-    assert better_shift(SimpleNamespace(onsets=onsets)) == advice
+    assert better_shift(onsets) == advice

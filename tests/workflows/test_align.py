@@ -130,7 +130,7 @@ def test_the_group_level_fits_on_exactly_the_selection(estimates_study, tmp_path
 
 
 def test_a_large_study_waits_on_disk_and_gives_the_same_files(aligned, bold_study, tmp_path, monkeypatch):
-    monkeypatch.setattr("ocl_cli.workflows.support.analysis._MOST_IN_MEMORY", 0)
+    monkeypatch.setattr("ocl_cli.analysis.job._MOST_IN_MEMORY", 0)
     monkeypatch.setattr("ocl_cli.bids.loading.cache.STORE_FROM_BYTES", 0)
     monkeypatch.setattr(logging.getLogger("ocl_cli"), "propagate", False)  # Kept records keep the job alive.
     read = []

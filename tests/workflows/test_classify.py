@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
-from ocl_cli.workflows.support import models
+from ocl_cli.analysis import models
 from tests.cli import QUICK, change_labels, copy_study, refuse, run, sidecar, succeed, table, tables
 
 

@@ -4,7 +4,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from ocl_cli.workflows.support import evaluate_outputs
+from ocl_cli.outputs import evaluation as evaluate_outputs
 from tests.cli import QUICK, copy_study, refuse, run, sidecar, succeed, table, tables
 
 CROSS = ("--task", "categories", "--test-task", "imagery", "--calibration-run", "1", *QUICK)

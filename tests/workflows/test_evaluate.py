@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 from contextlib import contextmanager
@@ -7,10 +8,11 @@ import pandas as pd
 import pytest
 
 from benchmarks.confounded import Confounded
+from ocl_cli.bids.derivatives import Derivatives
 from ocl_cli.evaluation.baselines.voxels import Voxels
 from ocl_cli.evaluation.cross_validation import runner, tasks
+from ocl_cli.outputs import evaluation as evaluate_outputs
 from ocl_cli.workflows import evaluate
-from ocl_cli.workflows.support import evaluate_outputs
 from tests.cli import QUICK, change_labels, contents, copy_study, refuse, run, succeed, table
 
 BARE = {"search": "off", "controls": "none", "baselines": "none", "nprocs": 1}
@@ -334,3 +336,35 @@ def test_a_participant_without_labels_is_left_out(estimates_study, tmp_path):
     change_labels(study, "03", lambda labels: ["n/a"] * len(labels))
     succeed(*command(study, tmp_path / "out"))
     assert list(scores(tmp_path / "out").index) == ["sub-01", "sub-02", "sub-04"]
+
+
+def test_a_first_look_claims_nothing_and_gives_way_to_the_whole_evaluation(simulated, tmp_path):
+    study = simulated(data="betaseries", participants=6, anatomy="common")
+    words = "evaluate", study, tmp_path, "group", "--nprocs", 1, *QUICK
+    summary = succeed(*words, "--quick", "--controls", "noise")
+    assert summary["above_chance"] is summary["p"] is None and "no verdict" in summary["verdict"][-1]
+    assert [(row["method"], row["control"]) for row in summary["scores"]] == [
+        ("ocl", "none"),
+        ("linear", "none"),
+    ]
+    assert "--controls has no effect with --quick." in summary["warnings"]
+    assert scores(tmp_path).fold.nunique() == 4 and not (tmp_path / "group/tests.tsv").exists()
+
+    assert succeed(*words, "--baselines", "none", "--controls", "permuted")["above_chance"]
+    by_control = table(tmp_path / "group/scores.tsv").groupby("control")
+    assert by_control.fold.nunique().to_dict() == {"none": 6, "permuted": 4}
+    assert list(by_control.participant_id.nunique()) == [6, 6]
+    assert "--quick was False" in refuse(73, *words, "--quick")
+
+
+def test_a_folder_from_when_the_search_was_the_default_is_evaluated_again(estimates_study, tmp_path):
+    succeed(*command(estimates_study, tmp_path, search=None))
+    record = tmp_path / "logs/settings-evaluate.json"
+    content = json.loads(record.read_text())
+    del content["Settings"]["quick"]
+    content["Settings"]["search"] = "quick"
+    Derivatives(tmp_path, None).record("evaluate", content["Settings"])
+    assert "--search was quick" in refuse(73, *command(estimates_study, tmp_path, search="off"))
+    assert "--quick was False" in refuse(73, *command(estimates_study, tmp_path, "--quick", search=None))
+    succeed(*command(estimates_study, tmp_path, search=None))
+    assert json.loads(record.read_text())["Settings"]["search"] == "off"

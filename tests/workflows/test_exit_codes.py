@@ -6,7 +6,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from ocl_cli.workflows.support import models
+from ocl_cli.analysis import models
 from tests.cli import QUICK, contents, copy_study, refuse, succeed
 
 

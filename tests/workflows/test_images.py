@@ -82,8 +82,7 @@ def test_gifti_series_have_their_intent_and_time_step(tmp_path):
 
 @pytest.mark.parametrize("kind", ["volume", "cifti", "gifti"])
 def test_maps_are_named_and_described(tmp_path, kind, monkeypatch):
-    monkeypatch.setattr("ocl_cli.workflows.support.evaluate_outputs.render_report", lambda *_: "")
-    monkeypatch.setattr("ocl_cli.workflows.support.where_outputs.render_where", lambda *_: "")
+    monkeypatch.setattr("ocl_cli.outputs.evaluation.render_report", lambda *_: "")
     tree, out, generator = Tree(tmp_path / "data"), tmp_path / "out", np.random.default_rng(0)
     patterns = np.tile(generator.standard_normal((3, 24)), (3, 1))
     for stem in (f"sub-{name}_task-x_run-{run}" for name in NAMES[:3] for run in (1, 2)):

@@ -11,7 +11,7 @@ import pytest
 
 from ocl_cli.bids.derivatives import Derivatives
 from ocl_cli.errors import OutputError
-from ocl_cli.workflows.support import evaluate_outputs
+from ocl_cli.outputs import evaluation as evaluate_outputs
 from tests.cli import QUICK, contents, refuse, succeed
 from tests.workflows.test_transfer import TASKS, films
 

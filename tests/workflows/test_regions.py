@@ -7,7 +7,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from ocl_cli.workflows.support import region_models
+from ocl_cli.analysis import region_models
 from tests.cli import QUICK, change_labels, contents, copy_study, refuse, run, succeed, table
 
 ATLAS = "derivatives/masks/atlas_dseg.nii.gz"

@@ -19,7 +19,7 @@ import os, signal, sys
 from ocl_cli.commands import main
 os.fsync = lambda file, sync=os.fsync: os.kill(os.getpid(), signal.{signal}) if saving else sync(file)
 saving = False
-from ocl_cli.workflows.support import models
+from ocl_cli.analysis import models
 def save(*arguments, save=models.save_model):
     global saving
     save(*arguments)

@@ -6,7 +6,7 @@ import pytest
 from scipy.ndimage import binary_dilation
 
 from ocl_cli.evaluation.cross_validation import runner
-from ocl_cli.evaluation.searchlight import experiment
+from ocl_cli.evaluation.searchlight import sweep as sweeping
 from ocl_cli.synthetic.study import planted_mask
 from tests.cli import QUICK, copy_study, refuse, succeed, table
 
@@ -67,7 +67,7 @@ def test_a_region_scores_what_it_does_alone(study, regions, tmp_path):
 
 def test_regions_resume_with_only_the_missing_fits(regions, monkeypatch):
     (out, summary, words), run_task, tasks = regions, runner.run_task, []
-    min((out / "group/trials").glob("region-*/ocl_*.npz")).write_bytes(b"cut short")
+    min((out / "group/trials").glob("ocl_*.npz")).write_bytes(b"cut short")
     monkeypatch.setattr(runner, "run_task", lambda task, *rest: tasks.append(task) or run_task(task, *rest))
     assert succeed(*words) == summary
     assert len(tasks) == 1
@@ -83,7 +83,7 @@ def test_own_atlases_in_native_space_give_each_participant_a_map(estimates_study
 
 
 def test_a_searchlight_finds_the_planted_voxels_and_resumes(study, tmp_path, monkeypatch):
-    monkeypatch.setattr(experiment, "_LARGEST_CLUMP", 64)
+    monkeypatch.setattr(sweeping, "_LARGEST_BATCH", 64)
     words = ("evaluate", study, tmp_path, "group", "--searchlight", "3")
     summary, planted = succeed(*words), volume(planted_mask(study, "01")) > 0
     accuracy, p = maps(tmp_path)
@@ -93,9 +93,9 @@ def test_a_searchlight_finds_the_planted_voxels_and_resumes(study, tmp_path, mon
     controls = [row["balanced_accuracy"] for row in summary["scores"] if row["control"] != "none"]
     assert controls == pytest.approx([1 / 3] * 2, abs=0.04)
 
-    sweep, sweeps = experiment.sweep, []
+    sweep, sweeps = sweeping.sweep, []
     min((tmp_path / "group/trials").iterdir()).unlink()
-    monkeypatch.setattr(experiment, "sweep", lambda *given: sweeps.append(1) or sweep(*given))
+    monkeypatch.setattr(sweeping, "sweep", lambda *given: sweeps.append(1) or sweep(*given))
     assert succeed(*words) == summary and len(sweeps) == 1
     assert "--searchlight" in refuse(73, *words[:-1], "6")
 

@@ -6,10 +6,13 @@ from typing import Any
 
 from ocl_cli.errors import DataError
 from ocl_cli.evaluation.cohort import Cohort
+from ocl_cli.evaluation.cross_validation.outcomes import Outcome
+from ocl_cli.evaluation.cross_validation.runner import Decode
 from ocl_cli.evaluation.cross_validation.tasks import METHODS, FoldTask
 from ocl_cli.evaluation.cross_validation.variations import Variation
 from ocl_cli.method.planning import has_linear_map
 from ocl_cli.method.voxels import common_space, common_voxels
+from ocl_cli.settings.evaluation import EvaluationSettings
 
 _FULL: dict[str, Any] = {"encoder": "ocl", "variant": "full"}
 ABLATIONS: dict[str, dict[str, Any]] = {
@@ -27,6 +30,34 @@ DECIBELS = (10, 5, 0)
 TIME_SHARES = (0.25, 0.5, 0.75)
 VOXEL_SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
 MOST_CALIBRATION_RUNS = 3
+
+
+def run_studies(
+    given: Sequence[FoldTask], cohort: Cohort, evaluation: EvaluationSettings, decode: Decode
+) -> tuple[list[tuple[str, str, FoldTask, Outcome]], list[tuple[str, str]]]:
+    """Each study's levels with their tasks and outcomes, and the studies that could not run with the reason.
+
+    A cohort without labels gets the `films` study alone.
+    """
+    planned: list[tuple[str, str, FoldTask]] = []
+    reasons, has_labels = [], any(one.scored.any() for one in cohort.values())
+    for study in evaluation.studies if has_labels else ("films",):
+        try:
+            planned += [
+                (study, *one) for one in study_tasks(study, given, cohort, "noise" in evaluation.controls)
+            ]
+        except DataError as error:
+            reasons.append((f"{study} study", str(error)))
+    outcomes = decode([task for *_, task in planned], "Running the studies")
+    finished = [(*one, outcome) for one, outcome in zip(planned, outcomes, strict=True)]
+    reasons += [
+        (f"{study} study", f"{task.method} at {level}: {outcome.failure}")
+        for study, level, task, outcome in finished
+        if outcome.failure
+    ]
+    if not has_labels and not any(outcome.predictions for outcome in outcomes):
+        raise DataError(f"The film cannot be evaluated. {reasons[0][1]}")
+    return finished, reasons
 
 
 def study_tasks(

@@ -11,6 +11,7 @@ from ocl_cli.evaluation.cohort import Cohort, Scorable
 from ocl_cli.settings.evaluation import EvaluationSettings
 
 FEWEST_TRAINING = 2
+_CONTROL_FOLDS = 4
 _FEWEST_RUNS_TO_HALVE = 4  # Each half needs two runs, or the class geometry cannot be used.
 
 
@@ -69,15 +70,32 @@ def participant_splits(fold: Fold, count: int) -> list[Fold]:
     return [_without(f"{fold.name} inner {i + 1}", names, names[i::count]) for i in range(count)]
 
 
+def control_folds(outer: Sequence[Fold]) -> Sequence[Fold]:
+    """The outer folds, joined into a few. A leak needs no large training set to show."""
+    if len(outer) <= _CONTROL_FOLDS:
+        return outer
+    names = sorted((*outer[0].training, *outer[0].test))
+    return [
+        _without(f"control-{i + 1}", names, [name for fold in outer[i::_CONTROL_FOLDS] for name in fold.test])
+        for i in range(_CONTROL_FOLDS)
+    ]
+
+
+def design_folds(outer: Sequence[Fold], cohort: Cohort, by_site: bool) -> Sequence[Fold]:
+    """Those of the design test: two halves of the participants, or the sites' own."""
+    return outer if by_site else participant_splits(Fold("design", tuple(cohort), ()), 2)
+
+
 def progressive_folds(outer: Sequence[Fold], cohort: Cohort, by_site: bool) -> list[Fold]:
     """Folds that train on earlier participants, or sites, and test the next. No two test each other.
 
     The training set grows by half from one fold to the next. Those with the most classes come first.
+    A large study skips the smallest training sets, whose predictions would add little but noise.
     """
     fitted = {name: one.fitted for name, one in cohort.items()}
     names = sorted(cohort, key=lambda name: -len(set(fitted[name].labels[fitted[name].has_class])))
     groups = [fold.test for fold in reversed(outer)] if by_site else [(name,) for name in names]
-    folds, start = [], 1
+    folds, start = [], max((len(groups) - 4) // 3, 1)
     while start < len(groups):
         end = start + max(start // 2, 1)
         folds.append(Fold(f"after {start}", sum(groups[:start], ()), sum(groups[start:end], ())))

@@ -41,7 +41,7 @@ def grid_for(
     grid: Grid = [({}, ({},))]
     if method == "ocl" and (evaluation.grid or evaluation.search == "paper"):
         grid = _full_grid(parse_grid(evaluation.grid) if evaluation.grid else PAPER_GRID)
-    elif evaluation.search == "quick":
+    elif evaluation.searches:
         chosen = {name for name, value in vars(TrialSettings()).items() if value != getattr(given, name)}
         fits, classifiers = METHODS[method].fit_grid(given, people), METHODS[method].classifier_grid
         grid = [({}, ({}, *filter(chosen.isdisjoint, classifiers)))]

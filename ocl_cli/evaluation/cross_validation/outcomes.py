@@ -1,15 +1,12 @@
-"""What a task gives, and how it is kept on disk so that an interrupted evaluation resumes."""
+"""What a task gives."""
 
-import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ocl_cli.atomic import atomic_path, to_json
+from ocl_cli.evaluation.statistics import balanced_accuracy
 from ocl_cli.participant import Array
 
 
@@ -24,6 +21,13 @@ class Prediction:
     details: dict[str, Array] = field(default_factory=dict)
     """What else the report shows, such as confidence and embeddings."""
 
+    @property
+    def scores(self) -> Array:
+        """(R,) the balanced accuracy, or that of each sphere. Spheres predict by their majority vote."""
+        if "spheres" in self.details:
+            return self.details["spheres"]
+        return np.array([balanced_accuracy(self.truth, self.predicted[0])])
+
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
@@ -36,49 +40,27 @@ class Outcome:
     """Why the method could not run, in which case there are no predictions."""
     warnings: list[str] = field(default_factory=list)
     model: dict[str, Any] = field(default_factory=dict)
-    """Classes, class geometry and training history, where the method has them."""
+    """Classes, class geometry and training history as JSON holds them, where the method has them."""
     arrays: dict[str, Array] = field(default_factory=dict)
     """What belongs to no held-out participant, such as the cross-fitted evidence that weighs regions."""
 
+    def stored(self) -> tuple[dict[str, Array], dict[str, Any]]:
+        """The arrays and the header that a `Store` keeps."""
+        arrays = {f"fold.{name}": array for name, array in self.arrays.items()}
+        for index, one in enumerate(self.predictions.values()):
+            own = {"truth": one.truth, "predicted": one.predicted, **one.details}
+            arrays |= {f"{index}.{name}": array for name, array in own.items()}
+        return arrays, vars(self) | {"predictions": list(self.predictions), "arrays": None}
 
-def save_outcome(outcome: Outcome, path: Path) -> None:
-    """Write one `.npz` file, which holds no pickle."""
-    arrays: dict[str, Any] = {
-        f"{index}.{name}": array
-        for index, prediction in enumerate(outcome.predictions.values())
-        for name, array in {
-            "truth": prediction.truth,
-            "predicted": prediction.predicted,
-            **prediction.details,
-        }.items()
-    }
-    arrays |= {f"fold.{name}": array for name, array in outcome.arrays.items()}
-    names = {"predictions": list(outcome.predictions), "arrays": list(outcome.arrays)}
-    arrays["header"] = np.array(to_json(vars(outcome) | names))
-    with atomic_path(path) as temporary:
-        np.savez(temporary, digest=_digest(path, arrays), **arrays)
-
-
-def load_outcome(path: Path) -> Outcome | None:
-    """The kept outcome, or None if it is missing or not as it was written, and must be computed."""
-    try:
-        with path.open("rb") as stream, np.load(stream) as file:
-            arrays = dict(file)
-    except Exception:  # A damaged archive can raise nearly anything.
-        return None
-    if str(arrays.pop("digest", "")) != _digest(path, arrays):
-        return None
-    header, predictions = json.loads(str(arrays["header"])), {}
-    for index, name in enumerate(header.pop("predictions")):
-        own = {key.split(".")[1]: array for key, array in arrays.items() if key.startswith(f"{index}.")}
-        predictions[name] = Prediction(own.pop("truth"), own.pop("predicted"), own)
-    header["arrays"] = {name: arrays[f"fold.{name}"] for name in header.get("arrays", ())}
-    return Outcome(predictions, **header)
-
-
-def _digest(path: Path, arrays: Mapping[str, Array]) -> str:
-    """It covers the file's name too, so that one task's outcome cannot pass for another's."""
-    digest = hashlib.sha256(path.name.encode())
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
-    return digest.hexdigest()
+    @classmethod
+    def of(cls, arrays: Mapping[str, Array], header: Mapping[str, Any]) -> "Outcome":
+        """The reverse of `stored`."""
+        owned: dict[str, dict[str, Array]] = {"fold": {}}
+        for key, array in arrays.items():
+            owner, name = key.split(".")
+            owned.setdefault(owner, {})[name] = array
+        people = {name: owned[str(index)] for index, name in enumerate(header["predictions"])}
+        found = {
+            name: Prediction(own.pop("truth"), own.pop("predicted"), own) for name, own in people.items()
+        }
+        return cls(**{**header, "predictions": found, "arrays": owned["fold"]})

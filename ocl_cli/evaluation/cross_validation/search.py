@@ -11,7 +11,7 @@ from ocl_cli.evaluation.cohort import Cohort
 from ocl_cli.evaluation.cross_validation.folds import inner_folds
 from ocl_cli.evaluation.cross_validation.grids import Grid, grid_for, points
 from ocl_cli.evaluation.cross_validation.outcomes import Outcome
-from ocl_cli.evaluation.cross_validation.runner import Runner
+from ocl_cli.evaluation.cross_validation.runner import Decode
 from ocl_cli.evaluation.cross_validation.tasks import FoldTask
 from ocl_cli.evaluation.statistics import balanced_accuracy, interval
 from ocl_cli.method.outline import Outline
@@ -23,16 +23,15 @@ _COLUMNS = ["method", "fold", "settings", "balanced_accuracy", "n_inner", "chose
 
 
 def search(
-    outer: Sequence[FoldTask], evaluation: EvaluationSettings, runner: Runner
+    outer: Sequence[FoldTask], evaluation: EvaluationSettings, cohort: Cohort, decode: Decode
 ) -> tuple[list[FoldTask], pd.DataFrame, list[str]]:
     """The outer tasks with their chosen settings, a table of every point that was tried, and warnings."""
-    cohort = runner.cohorts["none"]
     people = [Outline.of(one.participant) for one in cohort.values()]
     given = {task.method: task.settings for task in outer}
     grids = {name: grid_for(name, settings, evaluation, people) for name, settings in given.items()}
     inner = [_inner_tasks(task, grids[task.method], cohort, evaluation.inner_folds) for task in outer]
     flat = [task for fits in inner for fit in fits for task in fit]
-    finished = runner.run(_sharing_fits(flat), "Searching the grid")
+    finished = decode(_sharing_fits(flat), "Searching the grid")
     warnings = [
         f"The search for {task.method} skipped settings that failed: {outcome.failure}"
         for task, outcome in zip(flat, finished, strict=True)

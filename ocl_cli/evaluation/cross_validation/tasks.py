@@ -1,11 +1,12 @@
 """The unit of work: one method fitted once, in one fold, and tested on the held-out participants."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from ocl_cli.atomic import to_json
 from ocl_cli.evaluation.baselines import BASELINES
 from ocl_cli.evaluation.cohort import Cohort, Scorable
 from ocl_cli.evaluation.cross_validation import films
@@ -40,6 +41,25 @@ class FoldTask:
     """Which of the `design` control's surrogates it is run on."""
     combinable: bool = False
     """Whether to keep ocl's evidence, so that the region `all` can add it to that of other regions."""
+    regions: tuple[str, ...] = ()
+    """For `all`, the store's keys of those regions' outcomes."""
+    purpose: str = ""
+    """`scores` for the tables, or the test that it serves: `group` or `design`."""
+
+    @property
+    def role(self) -> object:
+        """Names the same fit in all regions, whatever settings each one's search chose."""
+        return self.purpose, self.fold.name, self.control, self.draw
+
+    @property
+    def is_reported(self) -> bool:
+        """Whether it gives ocl's score on the real data."""
+        return (self.purpose, self.method, self.control) == ("scores", "ocl", "none")
+
+    @property
+    def is_ocl(self) -> bool:
+        """Whether it fits a model of ocl, which can use a GPU."""
+        return issubclass(METHODS[self.method], Ocl)
 
     @property
     def is_film(self) -> bool:
@@ -81,6 +101,9 @@ class FoldTask:
         return [replace(self, fold=Fold(site, tuple(sites[site]), ())) for site in sorted(sites)]
 
 
+Finished = Sequence[tuple[FoldTask, Outcome]]
+
+
 def run_task(task: FoldTask, cohort: Cohort, device: str, sites: Sequence[Model] = ()) -> Outcome:
     """Fit and predict. `sites` are the models of the tasks that `FoldTask.by_site` gave."""
     training, test = task.split(cohort)
@@ -90,16 +113,8 @@ def run_task(task: FoldTask, cohort: Cohort, device: str, sites: Sequence[Model]
     method = METHODS[task.method](training, settings, any(one.known is not None for one in test), device)
     if isinstance(method, Merged) and sites:
         method.model = merge(sites)
-    if isinstance(method, Ocl) and (task.detailed or task.combinable):
-        model = method.model
-        described: dict[str, Any] = {
-            "classes": model.classes,
-            "geometry": model.geometry,
-            "history": model.history,
-        }
-        described["pretrained"] = model.encoder.pretrained
-        found = {one.name: _with_details(model, one, task) for one in test}
-        return Outcome(found, model=described, arrays=_for_weighing(model, test) if task.combinable else {})
+    if isinstance(method, Ocl) and task.classifiers == ({},):
+        return _decoded(method.model, test, task)
     predictions = {}
     for one in test:
         known = one.fitted_labels if method.sees_labels else one.known
@@ -110,34 +125,61 @@ def run_task(task: FoldTask, cohort: Cohort, device: str, sites: Sequence[Model]
     return Outcome(predictions)
 
 
-def _with_details(model: Model, one: Scorable, task: FoldTask) -> Prediction:
-    decoding = model.decode(one.participant, one.known)
-    details = {"ranks": ranks(one.truth, np.array(model.classes), decoding.probabilities[one.scored])}
-    if task.detailed:
-        details |= _for_report(model, one, decoding)
-    if task.combinable:
-        part = piecewise.Part.of(model, decoding)
-        details |= part._replace(log_odds=part.log_odds[one.scored])._asdict()
-    return Prediction(one.truth, decoding.predicted[None, one.scored].astype(str), details)
+def combined(regions: Sequence[Outcome], whole: Outcome) -> Outcome:
+    """The outcome of all voxels, with the predictions of its and the regions' evidence together."""
+    parts, classes = [*(one for one in regions if not one.failure), whole], np.array(whole.model["classes"])
+    weights, predictions = piecewise.weigh([part.arrays for part in parts]), {}
+    for name, prediction in whole.predictions.items():
+        kept = [part.predictions[name].details for part in parts]
+        joint = piecewise.combine(
+            weights["calibrated" if prediction.details["calibrated"] else "plain"],
+            [piecewise.Part(*(one[key] for key in piecewise.Part._fields)) for one in kept],
+        )
+        details = {
+            "confidence": joint.probabilities.max(axis=1),
+            "ranks": ranks(prediction.truth, classes, joint.clusters),
+        }
+        predicted = classes[joint.log_odds.argmax(axis=1)][None]
+        predictions[name] = Prediction(prediction.truth, predicted, prediction.details | details)
+    model = whole.model | {"weights": np.mean(list(weights.values()), axis=0).tolist()}
+    return replace(whole, predictions=predictions, seconds=sum(one.seconds for one in parts), model=model)
 
 
-def _for_weighing(model: Model, test: Sequence[Scorable]) -> dict[str, Array]:
-    arrays = {"classes": np.array(model.classes, str)}
-    for calibrated in sorted({one.known is not None for one in test}):
-        mode = "calibrated" if calibrated else "plain"
-        arrays[mode], arrays[f"{mode}_classes"] = piecewise.cross_fitted(model, calibrated)
-    return arrays
+def _decoded(model: Model, test: Sequence[Scorable], task: FoldTask) -> Outcome:
+    """ocl's predictions, with as many details as the task has use for."""
+    predictions, classes = {}, np.array(model.classes)
+    decodings = model.decode_all([one.participant for one in test], [one.known for one in test])
+    for one, decoding in zip(test, decodings, strict=True):
+        details = {
+            "ranks": ranks(one.truth, classes, decoding.probabilities[one.scored]),
+            "calibrated": np.array(model.uses_calibration and one.known is not None),
+        }
+        if task.is_reported:
+            details["confidence"] = decoding.confidence[one.scored]
+            details |= {
+                "evidence": np.array(decoding.evidence, str),
+                "ambiguous": np.array(decoding.ambiguous),
+            }
+        if task.detailed:
+            details |= _for_report(model, one, decoding)
+        if task.combinable:
+            part = piecewise.Part.of(model, decoding)
+            details |= part._replace(log_odds=part.log_odds[one.scored])._asdict()
+        predictions[one.name] = Prediction(
+            one.truth, decoding.predicted[None, one.scored].astype(str), details
+        )
+    described = {"classes": model.classes, "history": model.history, "pretrained": model.encoder.pretrained}
+    described["geometry"] = model.geometry if task.detailed else None
+    modes = {"calibrated" if one.details["calibrated"] else "plain" for one in predictions.values()}
+    arrays = piecewise.cross_fitted(model, modes) if task.combinable else {}
+    return Outcome(predictions, model=json.loads(to_json(described)), arrays=arrays)
 
 
 def _for_report(model: Model, one: Scorable, decoding: Decoding) -> dict[str, Array]:
     details = {
-        "confidence": decoding.confidence[one.scored],
         "probabilities": decoding.probabilities,
         "embedding": model.features(decoding.embedding)[one.scored],
-        "evidence": np.array(decoding.evidence, str),
         "notes": np.array(decoding.notes, str),
-        "ambiguous": np.array(decoding.ambiguous),
-        "calibrated": np.array(model.uses_calibration and one.known is not None),
         "lacks_calibration": np.array(model.uses_calibration and one.known is None),
     }
     if has_linear_map(model.settings):

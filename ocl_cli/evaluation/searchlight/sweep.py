@@ -1,71 +1,129 @@
-"""The unit of a searchlight's work: one clump of spheres, decoded and scored on one version of the data."""
+"""A searchlight's tasks. All folds of one version of the data are solved together, in batches of spheres."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ocl_cli.evaluation.cohort import Cohort, Scorable, seed_for
-from ocl_cli.evaluation.cross_validation.folds import Fold
+from ocl_cli.bids.loading.digests import digest
+from ocl_cli.evaluation.cohort import Cohort, Scorable
+from ocl_cli.evaluation.cross_validation.outcomes import Outcome, Prediction
+from ocl_cli.evaluation.cross_validation.runner import Runner
+from ocl_cli.evaluation.cross_validation.tasks import FoldTask
 from ocl_cli.evaluation.searchlight.decoder import SphereDecoder
-from ocl_cli.evaluation.significance import EXCHANGES
+from ocl_cli.evaluation.significance import EXCHANGES, exchanges
+from ocl_cli.imaging.spheres import Spheres
 from ocl_cli.method.devices import as_floats
 from ocl_cli.participant import UNKNOWN, Array
-from ocl_cli.settings.method import MethodSettings
+from ocl_cli.store import key_of
 
-PROGRESSIVE = "progressive"
-"""The scheme of folds whose predictions are also scored under exchanged class names."""
+_LARGEST_BATCH = 1024
+_BATCH_VALUES = 2**27
+"""Samples of all participants x voxels that a job holds at a time."""
+Members = Sequence[Array]
+"""Each sphere's grid indices."""
 
 
-def states_of(cohort: Cohort) -> Array:
+def decode_spheres(
+    spheres: Spheres, runner: Runner, tasks: Sequence[FoldTask], description: str
+) -> list[Outcome]:
+    """As `Runner.run`, with the spheres' majority vote as the prediction and their scores as details."""
+    versions: dict[tuple[str, int], list[FoldTask]] = {}
+    for task in tasks:
+        versions.setdefault((task.control, task.draw), []).append(task)
+    most = _BATCH_VALUES // sum(len(one.participant) for one in runner.data.real.values())
+    batches = {digest(*batch): batch for batch in _batches(spheres.members, most)} if tasks else {}
+    keys, jobs, worker = {}, [], runner.in_worker()
+    for version, own in versions.items():
+        of_tasks = digest([runner.key(task) for task in own])
+        keys[version] = named = {key_of("spheres", of_tasks, name): one for name, one in batches.items()}
+        pending = [{key: batch} for key, batch in named.items() if not runner.store.load(key)]
+        if version[0] == "design" and pending:  # One job takes all batches of a surrogate, and draws it once.
+            pending = [{key: batch for one in pending for key, batch in one.items()}]
+        jobs += [partial(_keep_sweeps, worker, own, one) for one in pending]
+    runner.compute([], description, jobs)
+    outcomes = {version: iter(_joined(own, runner, list(keys[version]))) for version, own in versions.items()}
+    return [next(outcomes[task.control, task.draw]) for task in tasks]
+
+
+def sweep(cohort: Cohort, members: Members, tasks: Sequence[FoldTask], device: str) -> dict[str, Array]:
+    """Score S spheres in the tasks' folds, with their P tested participants in that order.
+
+    Returns
+    -------
+    `balanced` (P, S), the balanced accuracies; `accuracy` (P,), the plain ones summed over spheres; `votes`,
+    how many spheres chose each state, for everybody's scored samples in turn; and `largest`, the best
+    sphere's mean score in the folds of the group test, under each exchange of class names.
+    """
+    states, settings = _states_of(cohort), tasks[0].settings
+    tested = [(index, name) for index, task in enumerate(tasks) for name in task.fold.test]
+    tallies = {key: _Tally(cohort[key[1]], states, len(members), device) for key in tested}
+    exchanged = {
+        key: _Exchanges.of(cohort[key[1]], states, settings.random_seed, device)
+        for key in tested
+        if tasks[key[0]].purpose == "group"
+    }
+    decoder = SphereDecoder(cohort, members, states, settings, device)
+    null = torch.zeros(EXCHANGES, len(members) if exchanged else 1, device=device)
+    for batch, predictions in decoder.predict([task.fold for task in tasks]):
+        for index, name, predicted in predictions:
+            (tally := tallies[index, name]).add(batch, predicted)
+            if (index, name) in exchanged:
+                null[:, batch] += exchanged[index, name].scores(predicted, tally.weights)
+    found = {
+        "largest": null.amax(1) / max(len(exchanged), 1),
+        "balanced": torch.stack([tally.balanced for tally in tallies.values()]),
+        "accuracy": torch.stack([tally.accuracy for tally in tallies.values()]),
+        "votes": torch.cat([tally.votes for tally in tallies.values()]),
+    }
+    return {name: values.cpu().numpy() for name, values in found.items()}
+
+
+def _states_of(cohort: Cohort) -> Array:
     """The sorted classes, and the background if there is any."""
     return np.array(sorted({label for one in cohort.values() for label in one.labels} - {UNKNOWN}), object)
 
 
-def sweep(
-    cohort: Cohort,
-    members: Sequence[Array],
-    schemes: Mapping[str, Sequence[Fold]],
-    settings: MethodSettings,
-    device: str,
-) -> dict[str, Array]:
-    """Score S spheres under each named scheme of folds.
+def _batches(members: Members, most_voxels: int) -> list[Members]:
+    """Stretches of neighbouring spheres, halved until their voxels fit in memory."""
+    half = len(members) // 2
+    if not half or (
+        len(members) <= _LARGEST_BATCH and len(np.unique(np.concatenate(members))) <= most_voxels
+    ):
+        return [members]
+    return _batches(members[:half], most_voxels) + _batches(members[half:], most_voxels)
 
-    Returns
-    -------
-    For each scheme, with its P tested participants in the order of its folds:
-    `SCHEME_balanced` (P, S), the balanced accuracies; `SCHEME_accuracy` (P,), the plain ones summed over
-    spheres; and `SCHEME_votes`, how many spheres chose each state, for everybody's scored samples in turn.
-    For the progressive scheme also `largest`: the best sphere's mean score under each exchange of names.
-    """
-    states, folds = states_of(cohort), [(name, fold) for name in schemes for fold in schemes[name]]
-    tallies = {
-        (scheme, name): _Tally(cohort[name], states, len(members), device)
-        for scheme, fold in folds
-        for name in fold.test
-    }
-    exchanges = {
-        name: _Exchanges.of(cohort[name], states, settings.random_seed, device)
-        for scheme, name in tallies
-        if scheme == PROGRESSIVE
-    }
-    decoder = SphereDecoder(cohort, members, states, settings, device)
-    null = torch.zeros(EXCHANGES, len(members) * bool(exchanges), device=device)
-    for batch, predictions in decoder.predict([fold for _, fold in folds]):
-        for index, name, predicted in predictions:
-            tally = tallies[folds[index][0], name]
-            tally.add(batch, predicted)
-            if folds[index][0] == PROGRESSIVE:
-                null[:, batch] += exchanges[name].scores(predicted, tally.weights)
-    found = {"largest": null.amax(1) / len(exchanges)} if exchanges else {}
-    for scheme in dict.fromkeys(scheme for scheme, _ in tallies):
-        own = [tally for key, tally in tallies.items() if key[0] == scheme]
-        found[f"{scheme}_balanced"] = torch.stack([tally.balanced for tally in own])
-        found[f"{scheme}_accuracy"] = torch.stack([tally.accuracy for tally in own])
-        found[f"{scheme}_votes"] = torch.cat([tally.votes for tally in own])
-    return {name: values.cpu().numpy() for name, values in found.items()}
+
+def _keep_sweeps(runner: Runner, tasks: Sequence[FoldTask], batches: Mapping[str, Members]) -> None:
+    cohort = runner.data.cohort(tasks[0].control, tasks[0].draw)
+    for key, members in batches.items():
+        runner.store.save(key, sweep(cohort, members, tasks, runner.device))
+
+
+def _joined(tasks: Sequence[FoldTask], runner: Runner, keys: Sequence[str]) -> list[Outcome]:
+    """Each task's outcome, from the kept sweeps of all batches."""
+    total = runner.store.require(keys[0])[0]
+    scores = [total["balanced"]]
+    for part, _ in map(runner.store.require, keys[1:]):
+        scores.append(part["balanced"])
+        total["largest"] = np.maximum(total["largest"], part["largest"])
+        total |= {name: total[name] + part[name] for name in ("accuracy", "votes")}
+    cohort = runner.data.labelled(tasks[0].control)
+    truths = [cohort[name].truth for task in tasks for name in task.fold.test]
+    votes = _states_of(cohort).astype(str)[total["votes"].argmax(axis=1)]
+    by_person = np.split(votes[None], np.cumsum([len(truth) for truth in truths])[:-1], axis=1)
+    aligned = {"evidence": np.array(["common space"]), "ambiguous": np.array(False)}
+    predictions = (
+        Prediction(truth, voted, {"spheres": own, "accuracy": right / len(own), **aligned})
+        for truth, voted, own, right in zip(
+            truths, by_person, np.hstack(scores), total["accuracy"], strict=True
+        )
+    )
+    arrays = {"largest": total["largest"]}
+    return [Outcome({name: next(predictions) for name in task.fold.test}, arrays=arrays) for task in tasks]
 
 
 class _Tally:
@@ -98,9 +156,8 @@ class _Exchanges:
     @classmethod
     def of(cls, one: Scorable, states: Array, seed: int, device: str) -> "_Exchanges":
         names, truth = np.unique(one.truth, return_inverse=True)
-        generator = np.random.default_rng(seed_for(seed, "exchanges", one.name))
         own = states.astype(str).searchsorted(names).astype(np.uint8)
-        renamed = generator.permuted(np.tile(own, (EXCHANGES, 1)), axis=1)
+        renamed = np.ascontiguousarray(own[exchanges(seed, one.name, len(names))].T)
         return cls(
             len(states), *(torch.as_tensor(part, device=device) for part in (truth * len(states), renamed))
         )

@@ -1,7 +1,10 @@
 """Intervals and tests over participants."""
 
+from typing import Any
+
 import numpy as np
 from scipy import stats
+from scipy.special import stdtrit
 
 from ocl_cli.participant import Array
 
@@ -17,23 +20,26 @@ def interval(values: Array, level: float = LEVEL) -> tuple[float, float]:
     """Student's two-sided interval of the mean; unbounded for a single value."""
     if len(values) < 2:
         return -np.inf, np.inf
-    half = stats.t.ppf(1 - level / 2, len(values) - 1) * np.std(values, ddof=1) / np.sqrt(len(values))
+    half = stdtrit(len(values) - 1, 1 - level / 2) * np.std(values, ddof=1) / np.sqrt(len(values))
     return float(np.mean(values) - half), float(np.mean(values) + half)
 
 
-def score_interval(scores: Array, chance: float) -> tuple[float, float]:
+def score_interval(scores: Array, chance: float) -> tuple[Any, Any]:
     """The 95% interval of a cross-validated mean score: Student's, but wider in three ways.
 
     The variance allows for folds that share training data. The standard error is at least what one
     participant at chance would give, since a small study can miss those whose classes come out exchanged.
     And the interval never lies wholly below chance, where only bad luck in naming puts a score.
+    `scores` has a row for each participant, and may have a column for each place.
     """
-    count, mean = len(scores), float(np.mean(scores))
+    count, mean = len(scores), np.mean(scores, axis=0)
     if count < 2:
-        return 0.0, 1.0
-    error = max(np.sqrt(DEPENDENCE * np.var(scores, ddof=1) / count), abs(mean - chance) / count)
-    half = float(stats.t.ppf(1 - LEVEL / 2, count - 1) * error)
-    return max(mean - half, 0.0), min(max(mean + half, chance), 1.0)
+        return np.zeros_like(mean)[()], np.ones_like(mean)[()]
+    error = np.maximum(
+        np.sqrt(DEPENDENCE * np.var(scores, axis=0, ddof=1) / count), abs(mean - chance) / count
+    )
+    half = stdtrit(count - 1, 1 - LEVEL / 2) * error
+    return np.maximum(mean - half, 0.0), np.clip(mean + half, chance, 1.0)
 
 
 def paired_tests(differences: Array, seed: int) -> dict[str, float]:

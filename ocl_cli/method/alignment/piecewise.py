@@ -4,7 +4,7 @@ The model of all regions' voxels at once takes part like a region. It alone sees
 regions, and where that matters little the training participants give it little weight.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,18 +15,10 @@ from scipy.special import softmax
 from ocl_cli.method.constants import Constants
 from ocl_cli.method.decoding.decoders import peaking_at
 from ocl_cli.method.encoder import Series, encode
+from ocl_cli.method.encoder.adaptation import MODES
 from ocl_cli.method.model import Decoding, Model
 from ocl_cli.method.numerics.weighting import fit_weights
 from ocl_cli.participant import Array
-
-
-class CrossFitted(NamedTuple):
-    """One region's evidence for training samples, each from the other training participants' model."""
-
-    log_odds: Array
-    """(N, k) The rows are the same in every region."""
-    classes: Array
-    """(N,) class numbers; negative for a row that served as calibration."""
 
 
 class Part(NamedTuple):
@@ -58,9 +50,18 @@ def _log_odds(model: Model, chances: Array) -> Array:
     return (logarithms - logarithms.mean(axis=1, keepdims=True)).astype(np.float32)
 
 
-def cross_fitted(model: Model, calibrated: bool) -> CrossFitted:
-    """A fresh model's evidence as a new participant would get it, with or without calibration labels.
+def cross_fitted(model: Model, modes: Collection[str] = MODES) -> dict[str, Array]:
+    """What a fresh model brings to `weigh`, for participants without and with calibration labels."""
+    arrays = {}
+    for mode in modes if model.classes else ():
+        arrays[mode], arrays[f"{mode}_classes"] = _cross_fitted(model, mode == "calibrated")
+    return arrays
 
+
+def _cross_fitted(model: Model, calibrated: bool) -> tuple[Array, Array]:
+    """The evidence (N, k) for training samples as a new participant would get it, and their classes (N,).
+
+    The rows are the same in every region. One that served as calibration has a negative class.
     Without labels nothing puts switched classes right, so here they are left switched. Otherwise a region
     that clusters well and names badly would get the most weight.
     """
@@ -78,15 +79,19 @@ def cross_fitted(model: Model, calibrated: bool) -> CrossFitted:
         shown.append(((first.classes >= 0) & (first.classes < count)).cpu().numpy())
     rows = np.flatnonzero(np.concatenate(shown))
     rows = np.random.default_rng(0).permutation(rows)[: model.constants.most_weighed_values // count]
-    return CrossFitted(np.vstack(evidence)[rows], np.concatenate(classes)[rows])
+    return np.vstack(evidence)[rows], np.concatenate(classes)[rows]
 
 
-def weigh(regions: Sequence[CrossFitted]) -> Array:
-    """(R,) non-negative weights under which the summed evidence best predicts the training classes."""
-    rows, constants = np.all([region.classes >= 0 for region in regions], axis=0), Constants()
-    scores = [torch.as_tensor(region.log_odds[rows]) for region in regions]
-    weights = fit_weights(scores, torch.as_tensor(regions[0].classes[rows]), constants.weight_prior)
-    return np.maximum(weights, constants.least_region_weight)
+def weigh(regions: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    """By mode, the weights (R,) under which the sum of `cross_fitted` evidence best predicts its classes."""
+    weights, constants = {}, Constants()
+    for mode in (mode for mode in MODES if mode in regions[0]):
+        classes = [region[f"{mode}_classes"] for region in regions]
+        rows = np.min(classes, axis=0) >= 0
+        scores = [torch.as_tensor(region[mode][rows]) for region in regions]
+        fitted = fit_weights(scores, torch.as_tensor(classes[0][rows]), constants.weight_prior)
+        weights[mode] = np.maximum(fitted, constants.least_region_weight)
+    return weights
 
 
 def combine(weights: Sequence[float] | Array, parts: Sequence[Part]) -> Combined:

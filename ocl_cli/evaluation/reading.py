@@ -1,0 +1,103 @@
+"""What `ocl evaluate` reads: the real data, the noise control, and the data under other onset shifts."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ocl_cli.atomic import atomic_path
+from ocl_cli.bids import Recording, Study
+from ocl_cli.bids.loading.runs import Run
+from ocl_cli.errors import DataError
+from ocl_cli.evaluation.analyses.onsets import ONSET_OFFSETS, onset_decoder, onset_scores
+from ocl_cli.evaluation.cohort import Cohort, Scorable
+from ocl_cli.evaluation.cross_validation.runner import Runner
+from ocl_cli.evaluation.design.surrogates import model_run
+from ocl_cli.executors import caught_warnings
+from ocl_cli.participant import Array, StoredMatrix
+from ocl_cli.progress import Progress
+from ocl_cli.signal.cleaning import Cleaner
+
+_MOST_FOR_ONSETS = 6
+
+
+def read_cohort(
+    study: Study,
+    names: Sequence[str],
+    progress: Progress,
+    noise_seed: int | None = None,
+    volumes: Path | None = None,
+) -> tuple[dict[str, Recording], Cohort]:
+    """The participants' recordings and their cohort. With a seed, noise takes the place of every volume.
+
+    With a folder for their cleaned `volumes`, participants with BOLD can give surrogates.
+    """
+    description = "Reading participants" if noise_seed is None else "Reading the noise control"
+    # As in `classify`, a localiser or answered questions serve only the participant who is held out.
+    differs = study.inputs.calibration_task or study.inputs.calibration_labels
+    plain = study.with_settings(**vars(study.inputs.for_training(study.tasks))) if differs else None
+    recordings, cohort = {}, {}
+    for done, name in enumerate(names):
+        progress(description, done, len(names))
+        recordings[name], one = _read(study, name, noise_seed, volumes)
+        for_training = _read(plain, name, noise_seed, volumes)[1] if plain else None
+        cohort[name] = replace(one, fingerprint=study.fingerprint(name), without_calibration=for_training)
+    progress(description, len(names), len(names))
+    if study.describe(names[0]).classes and not any(one.scored.any() for one in cohort.values()):
+        raise DataError(
+            "Every labelled sample is used for calibration, so none is left to score.\nCalibrate on fewer."
+        )
+    return recordings, cohort
+
+
+def _read(study: Study, name: str, noise_seed: int | None, folder: Path | None) -> tuple[Recording, Scorable]:
+    design = []
+
+    def model(run: Run, cleaner: Cleaner, volumes: Array, weights: Array | None) -> None:
+        assert folder is not None
+        stored = StoredMatrix(folder / f"{uuid.uuid4().hex}.npy", volumes.shape)
+        with atomic_path(stored.path) as temporary, temporary.open("wb") as stream:
+            np.save(stream, volumes)
+        design.append(model_run(run, cleaner, stored, weights, study.inputs.hrf))
+
+    recording = study.load(name, noise_seed, model if folder else None)
+    return recording, replace(as_scorable(recording), design=tuple(design))
+
+
+def check_onsets(study: Study, cohort: Cohort, runner: Runner) -> pd.DataFrame:
+    """A quick decoder's balanced accuracy at shifts around the given one, on the first few participants."""
+    people = [one for one in cohort.values() if one.scored.any()][:_MOST_FOR_ONSETS]
+    if len(people) < 2 or people[0].participant.kind == "estimates":
+        return pd.DataFrame()
+    names, decoder = [one.name for one in people], onset_decoder(people)
+    jobs = [partial(_at_shift, study, names, decoder, offset) for offset in ONSET_OFFSETS]
+    rows = sorted(row for found in runner.compute(jobs, "Checking the onsets") for row in found)
+    return pd.DataFrame(
+        rows, columns=["onset_shift", "participant_id", "method", "balanced_accuracy", "given"]
+    )
+
+
+def _at_shift(study: Study, names: Sequence[str], decoder: str, offset: float) -> list[tuple[Any, ...]]:
+    shift = study.inputs.onset_shift + offset
+    with caught_warnings():
+        try:
+            shifted = study.with_settings(onset_shift=shift)
+            people = [as_scorable(shifted.load(name)) for name in names]
+            scores = onset_scores(people, decoder) if all(one.scored.any() for one in people) else []
+        except DataError:  # The shift moves events out of their runs.
+            return []
+    return [
+        (shift, f"sub-{name}", decoder, score, not offset) for name, score in zip(names, scores, strict=False)
+    ]
+
+
+def as_scorable(recording: Recording) -> Scorable:
+    """The recording as the evaluation sees it."""
+    return Scorable(
+        recording.participant, recording.labels, recording.known, recording.scored, recording.events
+    )
