@@ -412,7 +412,7 @@ class OCL(BaseOCL):
     def _method_settings(self, training: Sequence[Labelled]) -> MethodSettings:
         """The parameters, with a warning for those that were changed but have no effect on these data."""
         if unknown := sorted(set(self.settings or {}) - set(MethodSettings.types())):
-            raise UsageError(f"There is no setting named {', '.join(unknown)}. See `ocl align --help`.")
+            raise UsageError(f"There is no setting named {', '.join(unknown)}. See `ocl align --help-all`.")
         settings = MethodSettings.from_dict(self.get_params() | (self.settings or {}))
         people = [one.participant for one in training]
         data = Traits(

@@ -12,6 +12,8 @@ from ocl_cli.commands.catalogue import OVERVIEW
 from ocl_cli.commands.terminal import printable
 from ocl_cli.errors import InputOutputError, OclError, UsageError, is_out_of_memory
 
+_HELP_ALL = {"--help-all", "--help_all"}
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
@@ -40,7 +42,7 @@ def _dispatch(words: list[str]) -> None:
         print(descriptor())
     elif not words:
         raise UsageError(f"Give a command.\n\n{OVERVIEW}")
-    elif {"-h", "--help"} & set(words):
+    elif {"-h", "--help", *_HELP_ALL} & set(words):
         print(_help(words))
     else:
         from ocl_cli.commands.job import run_job
@@ -52,9 +54,9 @@ def _dispatch(words: list[str]) -> None:
 def _help(words: list[str]) -> str:
     if (command := choose_command(words)) is None:
         return OVERVIEW
-    from ocl_cli.commands.options import help_text
+    from ocl_cli.commands.help import help_text
 
-    return help_text(command)
+    return help_text(command, everything=bool(_HELP_ALL & set(words)))
 
 
 def _explained(error: Exception) -> OclError:

@@ -49,6 +49,10 @@ class Command:
     def groups(self) -> Mapping[str, type[Settings]]:
         return {**self.own_groups, "Running": RunSettings, "Printing": own.TerminalSettings}
 
+    @property
+    def usage(self) -> str:
+        return f"Usage: ocl {self.name} {' '.join(self.arguments)} [OPTIONS]"
+
     @cached_property
     def options(self) -> dict[str, Field]:
         declared = (one for group in self.groups.values() for one in fields(group))
@@ -138,11 +142,14 @@ LAUNCHER_OPTIONS = COMMANDS["align"].options | COMMANDS["evaluate"].options
 OVERVIEW = """\
 Usage: ocl COMMAND [ARGUMENTS] [OPTIONS]
    or: ocl BIDS_DIR OUT_DIR participant|group [OPTIONS]
-
 Align and decode fMRI across participants with Orthogonal Contrastive Learning.
 
+Examples:
+  ocl demo demo
+  ocl evaluate data out group --task faces --mask roi.nii.gz
+
 Without a command, the level participant means align, and group means evaluate.
-See 'ocl COMMAND --help' for a command's flags, and try 'ocl demo OUT_DIR' first.
+'ocl COMMAND --help' shows a command's everyday flags, and --help-all all of them.
 
 Commands:
 {commands}

@@ -23,7 +23,7 @@ def read_config(path: Path, known: Collection[str]) -> dict[str, Any]:
             raise UsageError(f"{path}: [{key}] is not a table of ocl. Put settings at the top, above [grid].")
         if name not in known or name == "config":
             near = get_close_matches(name, set(known) - {"config"}, n=1)
-            hint = f"Did you mean {near[0]}?" if near else "The keys are the flags that --help lists."
+            hint = f"Did you mean {near[0]}?" if near else "The keys are the flags that --help-all lists."
             raise UsageError(f"{path}: {key!r} is not a setting. {hint}")
         if name in values:
             raise UsageError(f"{path}: {name} is set twice. Keep one.")

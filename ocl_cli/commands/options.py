@@ -1,4 +1,4 @@
-"""Typer commands generated from the settings: parsing and help.
+"""Typer commands generated from the settings, and the parsing of a command line.
 
 Typer recognises the flags and converts their text. Bounds and combinations are checked by the settings, as
 those serve Python too.
@@ -14,7 +14,7 @@ from typing import Any
 import typer
 
 from ocl_cli.commands.arguments import ALIASES, Flags, split
-from ocl_cli.commands.catalogue import COMMANDS, HELP, Command, Invocation
+from ocl_cli.commands.catalogue import COMMANDS, Command, Invocation
 from ocl_cli.commands.config import read_config
 from ocl_cli.errors import AnalysisLevelError, UsageError
 from ocl_cli.settings.base import as_path, choices, flag, is_list, item_kind
@@ -38,22 +38,9 @@ def parse(words: Sequence[str]) -> Invocation:
     return Invocation(command, paths, level, values, tuple(words), warnings)
 
 
-def help_text(command: Command) -> str:
-    """The help of one command, with its flags in sections."""
-    context = typer.Context(_typer_command(command), max_content_width=110)
-    page = context.make_formatter()
-    page.write(f"{_usage(command)}\n\n{HELP[command.name]}\n")
-    page.write("Lists are separated by spaces. Flags may be spelt with underscores.\n")
-    for heading, group in command.groups.items():
-        records = (
-            one.get_help_record(context) for one in context.command.params if one.name in group.types()
-        )
-        with page.section(heading):
-            page.write_dl([record for record in records if record])
-    return str(page.getvalue()).rstrip()
+def typer_command(command: Command) -> Any:
+    """What parses the command's flags, and describes them."""
 
-
-def _typer_command(command: Command) -> Any:
     def callback(**values: Any) -> None:
         """Carries the signature from which Typer builds the options."""
 
@@ -90,22 +77,18 @@ def _converted(command: Command, flags: Flags) -> dict[str, Any]:
     """The values of these flags by the settings' names."""
     words = [word for name, values in flags for word in [f"{name}={value}" for value in values] or [name]]
     try:
-        context = _typer_command(command).make_context(f"ocl {command.name}", words)
+        context = typer_command(command).make_context(f"ocl {command.name}", words)
     except _ParserError as error:
-        raise UsageError(f"{error.format_message()}\nSee ocl {command.name} --help.") from None
+        raise UsageError(f"{error.format_message()}\nSee ocl {command.name} --help-all.") from None
     given = [name for name in context.params if context.get_parameter_source(name).name == "COMMANDLINE"]
     return {name: context.params[name] for name in given}
 
 
-def _usage(command: Command) -> str:
-    return f"Usage: ocl {command.name} {' '.join(command.arguments)} [OPTIONS]"
-
-
 def _check_positionals(command: Command, given: list[str]) -> tuple[tuple[Path, ...], str | None]:
     if missing := command.arguments[len(given) :]:
-        raise UsageError(f"Missing: {' '.join(missing)}.\n{_usage(command)}")
+        raise UsageError(f"Missing: {' '.join(missing)}.\n{command.usage}")
     if (extra := given[len(command.arguments) :]) and not command.arguments[-1].endswith("..."):
-        raise UsageError(f"Unexpected: {' '.join(extra)}.\n{_usage(command)}")
+        raise UsageError(f"Unexpected: {' '.join(extra)}.\n{command.usage}")
     level = given.pop() if command.levels else None
     if command.levels and level not in command.levels:
         raise AnalysisLevelError(

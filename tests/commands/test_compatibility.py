@@ -49,7 +49,7 @@ def test_a_break_would_be_noticed():
 
 @pytest.mark.parametrize("command", OFFERED["flags"])
 def test_flags_and_their_choices(command):
-    words = run(command, "--help").out.replace(",", " ").split()
+    words = run(command, "--help-all").out.replace(",", " ").split()
     for flag, _, choices in (entry.partition("=") for entry in OFFERED["flags"][command].split()):
         assert flag in words
         if choices:

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,10 +8,13 @@ import pytest
 
 from ocl_cli import __version__
 from ocl_cli.commands.catalogue import COMMANDS
+from ocl_cli.commands.help import EVERYDAY, EXAMPLES
 from ocl_cli.commands.options import parse
 from ocl_cli.settings.base import flag
 from ocl_cli.settings.commands import ParticipantSettings
 from tests.cli import refuse, run
+
+AWAITED = {"quick"} - COMMANDS["evaluate"].options.keys()
 
 
 @pytest.mark.parametrize(
@@ -76,11 +80,28 @@ def test_usage_errors(line, code, hint):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_help_lists_every_setting(name):
-    finished = run(name, "--help")
+def test_help_all_lists_every_setting(name):
+    finished = run(name, "--help-all")
     assert finished.code == 0
     assert all(flag(option) in finished.out for option in COMMANDS[name].options)
-    assert "--dry-run" in finished.out
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_is_short_and_begins_with_examples(name, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    text = run(name, "--help").out
+    assert len(text.splitlines()) <= 60 and text.splitlines()[3] == "Examples:"
+    assert "--help-all" in text.splitlines()[-1]
+    shown = re.findall(r"(?m)^  (--[a-z-]+)", text)
+    assert shown == [flag(option) for option in EVERYDAY[name] if option not in AWAITED]
+    assert shown[:2] == ["--task", "--mask"] or "mask" not in COMMANDS[name].options
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_example_parses(name):
+    for example in EXAMPLES[name].values():
+        words = [word for word in example.split() if word not in map(flag, AWAITED)]
+        assert parse([name, *words]).command.name == name
 
 
 def test_version():
