@@ -17,15 +17,15 @@ from pathlib import Path
 from ocl_cli import __version__
 from ocl_cli.commands.catalogue import Invocation
 from ocl_cli.commands.environment import job_environment
+from ocl_cli.commands.progress import PlainLines, bars
 from ocl_cli.commands.terminal import print_summary, printable
-from ocl_cli.progress import Progress, silent
+from ocl_cli.progress import silent
 from ocl_cli.settings.commands import TerminalSettings
 from ocl_cli.settings.running import RunSettings
 from ocl_cli.warnings import OclWarning
 
 logger = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_LINES = 10.0
 _MOST_ALIKE, _MOST_ALIKE_WARNINGS = 2, 5
 _READERS = ("ocl_cli.bids", "ocl_cli.imaging", "ocl_cli.signal")
 
@@ -36,7 +36,7 @@ def run_job(call: Invocation) -> None:
     quiet, log = terminal.quiet or not call.is_main_process, JobLog(call.command.name)
     level = logging.WARNING if quiet else logging.DEBUG if terminal.verbose else logging.INFO
     with job_environment(running, call.out_dir), ExitStack() as stack:
-        show = silent if quiet else stack.enter_context(_bars()) if sys.stderr.isatty() else PlainLines()
+        show = silent if quiet else stack.enter_context(bars()) if sys.stderr.isatty() else PlainLines()
         stack.enter_context(_handlers(Messages(level), log))
         logger.debug("ocl %s with %d threads: ocl %s", __version__, running.threads, shlex.join(call.words))
         for warning in call.warnings:
@@ -105,44 +105,6 @@ class JobLog(logging.Handler):
                 ) as log:
                     log.writelines(self._pending)
                 self._pending.clear()
-
-
-class PlainLines:
-    """Progress for log files: a line when a step first begins and ends, then one every few seconds."""
-
-    def __init__(self) -> None:
-        self._shown: set[tuple[str, bool]] = set()
-        self._last = time.monotonic()
-
-    def __call__(self, description: str, done: int, total: int) -> None:
-        now, stage = time.monotonic(), (description, done >= total)
-        if stage not in self._shown or now - self._last >= _SECONDS_BETWEEN_LINES:
-            self._shown.add(stage)
-            self._last = now
-            print(printable(f"{description}: {done}/{total}"), file=sys.stderr, flush=True)
-
-
-@contextmanager
-def _bars() -> Iterator[Progress]:
-    from rich import progress as rich
-    from rich.console import Console
-
-    label = rich.TextColumn("{task.description}", markup=False)
-    columns = label, rich.BarColumn(), rich.MofNCompleteColumn(), rich.TimeElapsedColumn()
-    tasks: dict[str, rich.TaskID] = {}
-    with rich.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
-
-        def show(description: str, done: int, total: int) -> None:
-            if description not in tasks:
-                tasks[description] = bars.add_task(printable(description))
-            # Steps nest, so when one advances, those that began after it are over.
-            for inner in list(tasks)[list(tasks).index(description) + 1 :]:
-                bars.remove_task(tasks.pop(inner))
-            bars.update(tasks[description], completed=done, total=total)
-            if done >= total:
-                bars.remove_task(tasks.pop(description))
-
-        yield show
 
 
 @contextmanager

@@ -25,20 +25,34 @@ def print_summary(summary: Mapping[str, Any], as_json: bool) -> None:
     else:
         shown = {key: value for key, value in summary.items() if key not in _ON_STANDARD_ERROR}
         for key in sorted(shown, key=lambda key: (not _is_table(shown[key]), key == "report")):
-            for line in _lines(key.replace("_", " ").capitalize(), shown[key]):
+            for line in _lines(key, shown[key]):
                 print(printable(line))
     sys.stdout.flush()
     for alarm in summary.get("alarms", ()):
         print(printable(f"ALARM: {alarm}"), file=sys.stderr)
 
 
-def _lines(title: str, value: Any) -> list[str]:
+def duration(seconds: float) -> str:
+    """A length of time, as roughly as an estimate deserves."""
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
+
+
+def _lines(key: str, value: Any) -> list[str]:
     if value is None or value in ([], (), {}):
         return []
+    if key == "minutes":
+        return [f"Estimated time: {duration(60 * value)}"]
+    if key == "memory_gb":
+        return [f"Estimated memory: {value:.1f} GB"]
+    if key == "p":
+        return ["p: < 0.001" if value < 0.001 else f"p: {_cell(value)}"]
+    title = key.replace("_", " ").capitalize()
     if _is_table(value):
         return [*_table(value), ""]
     if isinstance(value, Mapping):
-        return [f"{title}:", *(f"  {key}: {_cell(item)}" for key, item in value.items())]
+        return [f"{title}:", *(f"  {name}: {_cell(item)}" for name, item in value.items())]
     if isinstance(value, list | tuple) and any(" " in str(item) for item in value):
         return [f"{title}:", *(f"  {item}" for item in value)]
     return [f"{title}: {_cell(value)}"]

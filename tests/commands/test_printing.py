@@ -8,6 +8,8 @@ import pytest
 
 from ocl_cli.commands import main
 from ocl_cli.commands.catalogue import Invocation
+from ocl_cli.commands.progress import PlainLines
+from ocl_cli.commands.terminal import print_summary
 from ocl_cli.errors import DataError
 from ocl_cli.findings import Remarks
 from tests.cli import refuse, run
@@ -42,6 +44,50 @@ def test_results_go_to_standard_output_and_the_rest_to_standard_error(workflow, 
         "Warning: A label \\x1b[2J is odd.",
         "ALARM: Leak.",
     ]
+
+
+def plain_lines(reports, monkeypatch, capsys):
+    """What a log shows for (seconds, description, done, total), on a clock that the test sets."""
+    clock = [0]
+    monkeypatch.setattr("ocl_cli.commands.progress.monotonic", lambda: clock[0])
+    show = PlainLines()
+    for clock[0], *report in reports:
+        show(*report)
+    return capsys.readouterr().err.splitlines()
+
+
+def test_a_log_says_what_is_left_of_a_resumed_and_of_a_repeated_step(monkeypatch, capsys):
+    counts = [(0, 50), (60, 60), (300, 100), (1000, 0), (1200, 2)]
+    assert plain_lines([(at, "Fitting", done, 100) for at, done in counts], monkeypatch, capsys) == [
+        "Fitting: 50/100",
+        "Fitting: 60/100, 40 left, about 4 min",
+        "Fitting: 100/100",
+        "Fitting: 0/100",
+        "Fitting: 2/100, 98 left, about 2.7 h",
+    ]
+
+
+def test_an_hour_of_nested_steps_takes_few_lines_and_shows_the_outer_one(monkeypatch, capsys):
+    reports = []
+    for fold in range(360):
+        reports.append((10 * fold, "Folds", fold, 360))
+        reports += [(10 * fold + step, "Training", step, 10) for step in range(11)]
+    lines = plain_lines(reports, monkeypatch, capsys)
+    assert len(lines) < 130 and sum(line.startswith("Folds") and "left" in line for line in lines) > 20
+
+
+@pytest.mark.parametrize(
+    ("summary", "text"),
+    [
+        ({"memory_gb": 1.5, "minutes": 12.34}, "Estimated memory: 1.5 GB\nEstimated time: 12 min\n"),
+        ({"minutes": 0.25}, "Estimated time: 15 s\n"),
+        ({"verdict": "A first look.", "above_chance": None, "p": None}, "Verdict: A first look.\n"),
+        ({"above_chance": True, "p": 0.0002}, "Above chance: yes\np: < 0.001\n"),
+    ],
+)
+def test_estimates_have_units_and_absent_results_are_left_out(summary, text, capsys):
+    print_summary(summary, as_json=False)
+    assert capsys.readouterr().out == text
 
 
 def test_quiet_keeps_results_and_warnings_and_the_log_keeps_everything(workflow, tmp_path):
