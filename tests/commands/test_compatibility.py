@@ -1,4 +1,4 @@
-"""Every public name, argument and flag of release 0.1.1 still exists.
+"""Every name, argument and flag that the released user docs and examples show still exists.
 
 In the list, a function has its arguments: `=` marks one with a default, and those after `*` are keywords.
 """
@@ -13,11 +13,11 @@ import pytest
 from ocl_cli.commands.options import parse
 from tests.cli import run
 
-OFFERED = json.loads(Path(__file__).with_name("offered_by_0_1_1.json").read_text())
+DOCUMENTED = json.loads(Path(__file__).with_name("documented_interface.json").read_text())
 
 
 def problem(name, arguments):
-    """Why a program that uses this name as it could in 0.1.1 would fail; None if it would not."""
+    """Why a program that uses this name as documented would fail; None if it would not."""
     owner, _, last = name.rpartition(".")
     try:
         if ":" in owner and last in getattr(pkgutil.resolve_name(owner), "__dataclass_fields__", ()):
@@ -36,7 +36,7 @@ def problem(name, arguments):
 
 
 def test_names_and_their_arguments():
-    problems = {name: problem(name, arguments) for name, arguments in OFFERED["names"].items()}
+    problems = {name: problem(name, arguments) for name, arguments in DOCUMENTED["names"].items()}
     assert {name: text for name, text in problems.items() if text} == {}
 
 
@@ -44,13 +44,13 @@ def test_a_break_would_be_noticed():
     assert problem("ocl_cli.errors:Gone", None)
     assert problem("ocl_cli.settings.base:flag", "name gone=")
     assert problem("ocl_cli.settings.base:flag", "name=")
-    assert problem("ocl_cli.participant:classes_beyond", "classes labels")
+    assert problem("ocl_cli.bids:open_study", "inputs bids_dir")
 
 
-@pytest.mark.parametrize("command", OFFERED["flags"])
+@pytest.mark.parametrize("command", DOCUMENTED["flags"])
 def test_flags_and_their_choices(command):
     words = run(command, "--help-all").out.replace(",", " ").split()
-    for flag, _, choices in (entry.partition("=") for entry in OFFERED["flags"][command].split()):
+    for flag, _, choices in (entry.partition("=") for entry in DOCUMENTED["flags"][command].split()):
         assert flag in words
         if choices:
             shown = [
