@@ -12,6 +12,8 @@ from ocl_cli.errors import DataError
 from ocl_cli.participant import Array
 
 CORTEX = {"L": "CortexLeft", "R": "CortexRight"}
+STRUCTURES = {"L": "CIFTI_STRUCTURE_CORTEX_LEFT", "R": "CIFTI_STRUCTURE_CORTEX_RIGHT"}
+"""CIFTI's names for what GIFTI calls `CORTEX`."""
 _AFFINE_TOLERANCE = 1e-3
 
 

@@ -17,6 +17,7 @@ from ocl_cli.errors import DataError, OclError
 from ocl_cli.imaging.formats import load_image, reading
 from ocl_cli.imaging.geometry import volume_grid
 from ocl_cli.imaging.grids import GrayordinateGrid, Grid, SurfaceGrid
+from ocl_cli.imaging.hemispheres import side_of
 from ocl_cli.imaging.sampling import Sampler
 from ocl_cli.participant import Array
 
@@ -124,15 +125,21 @@ def open_series(path: Path) -> ImageSeries:
     return series
 
 
-def open_surfaces(paths: Mapping[str, Path]) -> ImageSeries:
-    """The same for the GIFTI files of the hemispheres L and R, or of one."""
+def open_surfaces(paths: Mapping[str | None, Path], default: str = "L") -> ImageSeries:
+    """The same for the GIFTI files of the hemispheres L and R, or of one, whose key may be None.
+
+    That one is of the `default` hemisphere, unless its metadata or its name say otherwise.
+    """
     files = tuple(paths.values())
-    if not paths.keys() <= {"L", "R"}:
+    if not paths.keys() <= {"L", "R", None}:
         raise DataError(f"{files[0]} must be named hemi-L or hemi-R.")
-    lengths, vertices = zip(*map(_surface_shape, files), strict=True)
+    lengths, vertices, metadata = zip(*map(_surface_header, files), strict=True)
+    sides = [
+        side_of(path, own, side, default) for (side, path), own in zip(paths.items(), metadata, strict=True)
+    ]
     if len(set(lengths)) > 1:
         raise DataError(f"{files[0]} has {lengths[0]} volumes, but the other hemisphere has {lengths[1]}.")
-    return ImageSeries(files, SurfaceGrid(dict(zip(paths, vertices, strict=True))), lengths[0])
+    return ImageSeries(files, SurfaceGrid(dict(zip(sides, vertices, strict=True))), lengths[0])
 
 
 def count_volumes(path: Path) -> int | None:
@@ -163,20 +170,22 @@ def _open_cifti(image: Any, path: Path) -> ImageSeries:
     return ImageSeries((path,), GrayordinateGrid(axes[1]), image.shape[0], step, image.dataobj)
 
 
-def _surface_shape(path: Path) -> tuple[int, int]:
-    """Volumes and vertices from the first tags: nibabel would decode the whole file."""
+def _surface_header(path: Path) -> tuple[int, int, list[dict[str, str]]]:
+    """Volumes, vertices and metadata from the first tags: nibabel would decode the whole file."""
     with reading(path), path.open("rb") as stream:
         stream.seek(max(0, path.stat().st_size - 256))
         if b"</GIFTI>" not in stream.read():
             raise EOFError("its closing tag is missing")
         stream.seek(0)
-        tags = {}
-        for _, element in ElementTree.iterparse(stream, events=["start"]):
+        tags, metadata = {}, []
+        for event, element in ElementTree.iterparse(stream, events=["start", "end"]):
             tags[element.tag] = element.attrib
-            if element.tag == "DataArray":
+            if (event, element.tag) == ("end", "MD"):
+                metadata.append({element.findtext("Name", "").strip(): element.findtext("Value", "").strip()})
+            elif element.tag == "Data":
                 break
         volumes = int(tags["GIFTI"]["NumberOfDataArrays"]) * int(tags["DataArray"].get("Dim1", 1))
-        return volumes, int(tags["DataArray"]["Dim0"])
+        return volumes, int(tags["DataArray"]["Dim0"]), metadata
 
 
 def _open(path: Path) -> Any:

@@ -12,15 +12,12 @@ from ocl_cli.errors import DataError, UsageError
 from ocl_cli.findings import Remarks, listed
 from ocl_cli.imaging.formats import load_image, reading
 from ocl_cli.imaging.geometry import volume_grid
-from ocl_cli.imaging.grids import CORTEX, GrayordinateGrid, Grid, SurfaceGrid, VolumeGrid
+from ocl_cli.imaging.grids import STRUCTURES, GrayordinateGrid, Grid, SurfaceGrid, VolumeGrid
 from ocl_cli.imaging.hemispheres import side_of
 from ocl_cli.imaging.labels import is_background
 from ocl_cli.imaging.sampling import box_around, nearest
 from ocl_cli.participant import Array
 
-_STRUCTURES = {
-    side: nib.cifti2.BrainModelAxis.to_cifti_brain_structure_name(name) for side, name in CORTEX.items()
-}
 VOLUME = "volume"
 _CHUNK = 2**17
 
@@ -80,7 +77,7 @@ class Mask:
         """(grid.size,) the selection by nearest neighbour: True, or an atlas's code, and else zero."""
         if isinstance(grid, SurfaceGrid):
             return np.concatenate(
-                [self._surface(_STRUCTURES[side], count) for side, count in grid.vertices.items()]
+                [self._surface(STRUCTURES[side], count) for side, count in grid.vertices.items()]
             )
         if isinstance(grid, GrayordinateGrid):
             return self._on_grayordinates(grid.axis)
@@ -181,11 +178,11 @@ def read_mask(paths: Mapping[str | None, Path]) -> Mask:
         with reading(path):
             image = None if path.suffix == ".annot" else load_image(path)
             if image is None:
-                _add_annotation(mask, _STRUCTURES[side_of(path, (), side)], path)
+                _add_annotation(mask, STRUCTURES[side_of(path, (), side)], path)
             elif isinstance(image, nib.GiftiImage):
                 _add_gifti(mask, image, side, path)
             elif isinstance(image, nib.MGHImage) and image.shape[1:] == (1, 1):  # FreeSurfer's overlay
-                mask.parts[_STRUCTURES[side_of(path, (), side)]] = image.get_fdata().ravel()
+                mask.parts[STRUCTURES[side_of(path, (), side)]] = image.get_fdata().ravel()
             elif isinstance(image, nib.Cifti2Image):
                 _add_cifti(mask, image, path)
             else:
@@ -215,7 +212,7 @@ def _add_gifti(mask: Mask, image: Any, side: str | None, path: Path) -> None:
         raise DataError(f"The mask {path} is a mesh. Give a file of labels or values on its vertices.")
     kind = "label" if image.labeltable.labels else "metric"
     _one_map(len(image.darrays), path, f"wb_command -{kind}-merge OUT -{kind} IN -column 1")
-    structure = _STRUCTURES[side_of(path, [part.meta for part in (image, *image.darrays)], side)]
+    structure = STRUCTURES[side_of(path, [part.meta for part in (image, *image.darrays)], side)]
     mask.parts[structure] = np.asarray(image.darrays[0].data, dtype=np.float32).ravel()
     labels = image.labeltable.labels
     mask.names[structure] = {one.key: one.label for one in labels if getattr(one, "label", None)}

@@ -11,11 +11,10 @@ import numpy as np
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.imaging.files import read_start
 from ocl_cli.imaging.formats import load_image, reading
-from ocl_cli.imaging.grids import Grid, SurfaceGrid, VolumeGrid
-from ocl_cli.imaging.hemispheres import first_existing, side_of, sided_paths
+from ocl_cli.imaging.grids import STRUCTURES, Grid, SurfaceGrid, VolumeGrid
+from ocl_cli.imaging.hemispheres import side_of, sided_path
 from ocl_cli.participant import Array
 
-_STRUCTURES = {"L": "CIFTI_STRUCTURE_CORTEX_LEFT", "R": "CIFTI_STRUCTURE_CORTEX_RIGHT"}
 _FREESURFER_MESH = b"\xff\xff\xfe"
 _UNFOLDED = re.compile(
     r"(?:^|[._-])((?:very|semi)?_?(?:inflated|infl|spher(?:e|ical)|flat)|ellipsoid|hull)(?:$|[._-])"
@@ -51,8 +50,7 @@ def read_meshes(grid: Grid, pattern: Path | None) -> dict[str, Mesh]:
     if len(places) > 1 and "{hemi}" not in str(pattern):
         raise UsageError(f"The data have two hemispheres, so --mesh {pattern} needs {{hemi}} for L and R.")
     return {
-        side: _read(first_existing(sided_paths(str(pattern.expanduser()), side)), side, own)
-        for side, own in places.items()
+        side: _read(sided_path(side, str(pattern.expanduser())), side, own) for side, own in places.items()
     }
 
 
@@ -102,7 +100,7 @@ def _places(grid: Grid) -> dict[str, Array]:
     if isinstance(grid, SurfaceGrid):
         return {side: np.arange(grid.size)[grid.span(side)] for side in grid.vertices}
     places = {}
-    for side, structure in _STRUCTURES.items():
+    for side, structure in STRUCTURES.items():
         if structure in grid.axis.nvertices:
             rows = np.flatnonzero(grid.axis.name == structure)
             places[side] = np.full(grid.axis.nvertices[structure], -1)

@@ -362,7 +362,17 @@ def test_a_gifti_s_own_hemisphere(tmp_path, in_array):
     written.rename(str(written).replace("_hemi-R", ""))
     assert open_study(tmp_path / "out", InputSettings()).load("01").grid.vertices == {"R": 24}
     table.write_text(table.read_text().replace("a.gii", "lh.a.gii"))
-    assert "metadata say CortexRight" in refused(65, table)
+    assert "is CortexRight by its metadata" in refused(65, table)
+
+
+def test_a_gifti_pair_may_have_freesurfer_s_names_and_a_side_in_its_condition(tmp_path):
+    table = write_table(tmp_path, file="{hemi}/press_L_hand.gii", participant_id="01", run=1)
+    for folder, structure in (("lh", "CortexLeft"), ("rh", "CortexRight")):
+        (tmp_path / folder).mkdir()
+        values = np.concatenate(list(VALUES.values()))
+        save_hemisphere(tmp_path / folder / "press_L_hand.gii", values, structure, False)
+    succeed("import", table, tmp_path / "out")
+    assert open_study(tmp_path / "out", InputSettings()).load("01").grid.vertices == {"L": 24, "R": 24}
 
 
 def test_glmsingle_s_pickles_are_refused_with_a_line_that_converts_them(tmp_path):

@@ -9,7 +9,7 @@ import nibabel as nib
 import pytest
 
 from ocl_cli.bids import open_study
-from ocl_cli.bids.loading.digests import whole_digest
+from ocl_cli.bids.derivatives.ownership import checksum
 from ocl_cli.errors import OclError
 from ocl_cli.settings.commands import ImportSettings
 from ocl_cli.settings.inputs import InputSettings
@@ -64,7 +64,7 @@ def test_another_version_s_import_of_the_same_data_is_the_same(table, out):
     image, record = nib.load(out / f"{STEM}.nii.gz"), json.loads((out / "code/import.json").read_text())
     nib.Nifti1Image(image.get_fdata(), image.affine).to_filename(out / f"{STEM}.nii.gz")
     (out / "dataset_description.json").write_text('{"GeneratedBy": [{"Name": "ocl import", "Version": "0"}]}')
-    record["Files"] = {name: whole_digest(out / name) for name in record["Files"]}
+    record["Files"] = {name: checksum(out / name) for name in record["Files"]}
     (out / "code/import.json").write_text(json.dumps(record))
     before = contents(out)
     succeed("import", table, out)

@@ -15,8 +15,8 @@ import numpy as np
 
 from ocl_cli.atomic import atomic_folder, move_files, remove_leftovers, write_json, writing
 from ocl_cli.bids.derivatives import read_entry
+from ocl_cli.bids.derivatives.ownership import checksum, files_in
 from ocl_cli.bids.importing.samples import open_image, read_image
-from ocl_cli.bids.loading.digests import whole_digest
 from ocl_cli.bids.query.foreign import STAGED
 from ocl_cli.errors import OclError, OutputError
 from ocl_cli.findings import Remarks, listed
@@ -73,8 +73,7 @@ class ImportFolder:
     def _prepare(self, new: Path, about: Mapping[str, Any], overwrite: bool) -> None:
         """Make sure that the new data set is wanted and harms nothing, and give it its record."""
         root, earlier = self._root, _recorded(self._root)
-        paths = sorted(path for path in new.rglob("*") if path.is_file())
-        files = {path.relative_to(new).as_posix(): whole_digest(path) for path in paths}
+        files = {name: checksum(new / name) for name in files_in(new)}
         if earlier and not overwrite:
             if not self._has_same_data(new, files, earlier):
                 raise OutputError(f"{root} holds another import. Give --overwrite, or a new folder.")
@@ -128,7 +127,7 @@ class ImportFolder:
 
     def _is_as_written(self, name: str, digests: dict[str, str]) -> bool:
         path = self._root / name
-        return path.is_file() and self._holds(path) and whole_digest(path) == digests.get(name)
+        return path.is_file() and self._holds(path) and checksum(path) == digests.get(name)
 
     def _holds(self, path: Path) -> bool:
         return path.resolve().is_relative_to(self._root.resolve())

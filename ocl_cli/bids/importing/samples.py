@@ -14,7 +14,7 @@ from ocl_cli.findings import Remarks, listed
 from ocl_cli.imaging import matrices
 from ocl_cli.imaging.files import read_start
 from ocl_cli.imaging.grids import Grid, VolumeGrid
-from ocl_cli.imaging.hemispheres import hemisphere_of
+from ocl_cli.imaging.hemispheres import sided_path
 from ocl_cli.imaging.images import ImageSeries, open_series, open_surfaces
 from ocl_cli.imaging.sampling import Sampler
 from ocl_cli.participant import Array
@@ -37,7 +37,7 @@ class Source:
     @property
     def files(self) -> set[Path]:
         """All that it is read from."""
-        own = {Path(str(self.path).replace("{hemi}", side)) for side in "LR"}
+        own = {sided_path(side, str(self.path)) for side in "LR"}
         return own | {self.reference} if self.reference else own
 
 
@@ -79,12 +79,9 @@ def open_image(path: Path) -> ImageSeries:
     """Read the header of an image, or those of a GIFTI pair whose name has `{hemi}`."""
     name = path.name.lower()
     if "{hemi}" in str(path):
-        pair = {side: Path(str(path).replace("{hemi}", side)) for side in "LR"}
-        return open_surfaces({hemisphere_of(file, side) or side: file for side, file in pair.items()})
+        return open_surfaces({side: sided_path(side, str(path)) for side in "LR"})
     if name.endswith(".gii"):
-        named = re.search(r"(?<=hemi-)[lr]|(?<![^._])[lr](?=h[._])", name)
-        guessed = "R" if re.search(r"(^|[._])r[._]", name) else "L"
-        return open_surfaces({hemisphere_of(path, named[0].upper() if named else None) or guessed: path})
+        return open_surfaces({None: path}, default="R" if re.search(r"(^|[._])r[._]|hemi-r", name) else "L")
     if name.endswith((".nii", ".nii.gz", ".img", ".hdr")):
         return open_series(path.with_suffix(".img") if name.endswith(".hdr") else path)
     read_start(path)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ocl_cli.atomic import write_text
+from ocl_cli.bids.derivatives.ownership import checksum
 from ocl_cli.imaging.files import read_start, stamp
 
 _PROBE_BYTES, _PROBES = 2**16, 64
@@ -59,23 +60,17 @@ def full_digest(path: Path, work_dir: Path | None) -> str:
         if path.suffix.lower() == ".gz" and int.from_bytes(stream.read(), "little") >= status.st_size:
             return ""
     if os.name == "nt" or (numbers := stamp(path)) is None:  # Windows has no change time.
-        return whole_digest(path)
+        return checksum(path)
     return _remembered(path, digest(str(path), *numbers), work_dir)
 
 
 @lru_cache(maxsize=10_000)
 def _remembered(path: Path, key: str, work_dir: Path | None) -> str:
     if work_dir is None:
-        return whole_digest(path)
+        return checksum(path)
     record = work_dir / "digests-v1" / key
-    value, _, checksum = (record.read_text("ascii", "replace") if record.is_file() else "").partition(" ")
-    if checksum != digest(key, value):
-        value = whole_digest(path)
+    value, _, proof = (record.read_text("ascii", "replace") if record.is_file() else "").partition(" ")
+    if proof != digest(key, value):
+        value = checksum(path)
         write_text(record, f"{value} {digest(key, value)}")
     return value
-
-
-def whole_digest(path: Path) -> str:
-    """The SHA-256 of a file."""
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

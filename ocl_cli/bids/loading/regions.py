@@ -16,7 +16,7 @@ from ocl_cli.errors import DataError, UsageError
 from ocl_cli.findings import Problems, Remarks
 from ocl_cli.imaging.atlases import Part, split_atlas
 from ocl_cli.imaging.grids import GrayordinateGrid, Grid, VolumeGrid
-from ocl_cli.imaging.hemispheres import first_existing, sided_paths
+from ocl_cli.imaging.hemispheres import sided_path
 from ocl_cli.imaging.images import ImageSeries
 from ocl_cli.imaging.masks import VOLUME, Mask, read_mask
 from ocl_cli.imaging.sampling import Sampler, lattice
@@ -126,11 +126,9 @@ def _mask_paths(pattern: Path, selection: Selection, site: str | None) -> dict[s
     if "{site}" in text and site is None:
         raise UsageError("--mask holds {site}, but there are no sites. Add --site-column or --dataset.")
     text = text.replace("{site}", site or "")
-    paths: dict[str | None, Path] = {}
-    for side in ("L", "R") if "{hemi}" in text else (None,):
-        options = [text.replace("{subject}", name) for name in (selection.label, f"sub-{selection.label}")]
-        paths[side] = first_existing([path for one in options for path in sided_paths(one, side or "L")])
-    return paths
+    options = [text.replace("{subject}", name) for name in (selection.label, f"sub-{selection.label}")]
+    sides = ("L", "R") if "{hemi}" in text else (None,)
+    return {side: sided_path(side or "L", *options) for side in sides}
 
 
 def _exactly(grid: Grid) -> tuple[object, ...]:

@@ -9,7 +9,6 @@ from pathlib import Path
 from ocl_cli.bids.query.names import GRID, VERSIONS, BidsFile, natural, spell, unpadded
 from ocl_cli.errors import UsageError
 from ocl_cli.findings import Remarks, listed
-from ocl_cli.imaging.hemispheres import hemisphere_of
 from ocl_cli.imaging.images import ImageSeries, concatenated, open_series, open_surfaces
 
 BOLD_FORMATS = {".nii.gz": "NIfTI", ".nii": "NIfTI", ".dtseries.nii": "CIFTI", ".func.gii": "GIFTI"}
@@ -66,9 +65,7 @@ class Scan:
     def open(self) -> ImageSeries:
         """Read the headers."""
         parts = [
-            open_surfaces(
-                {hemisphere_of(one.path, one.entities.get("hemi")) or "L": one.path for one in files}
-            )
+            open_surfaces({one.entities.get("hemi"): one.path for one in files})
             if self.format == "GIFTI"
             else open_series(files[0].path)
             for files in self.by_condition.values()
