@@ -1,5 +1,6 @@
 """Masks, probability maps and atlases, as volumes or surfaces, laid onto a grid."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,12 +15,15 @@ from ocl_cli.imaging.formats import load_image, reading
 from ocl_cli.imaging.geometry import volume_grid
 from ocl_cli.imaging.grids import STRUCTURES, GrayordinateGrid, Grid, SurfaceGrid, VolumeGrid
 from ocl_cli.imaging.hemispheres import side_of
-from ocl_cli.imaging.labels import is_background
 from ocl_cli.imaging.sampling import box_around, nearest
 from ocl_cli.participant import Array
 
 VOLUME = "volume"
 _CHUNK = 2**17
+_BACKGROUND = re.compile(
+    r"back_?ground|unknown|medial.?wall|^un(label|assign|defin)|^(\W*|bg|none|null|empty|outside|clear.*)$",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -168,6 +172,11 @@ class Mask:
         for number in [int(label)] if label.isdecimal() else named:
             found |= np.abs(values - number) < 1e-3
         return found
+
+
+def is_background(name: str) -> bool:
+    """Whether a name is one that atlases give to what lies in no region."""
+    return bool(_BACKGROUND.search(name))
 
 
 def read_mask(paths: Mapping[str | None, Path]) -> Mask:

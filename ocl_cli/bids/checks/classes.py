@@ -6,8 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from ocl_cli.bids.loading.recording import Summary
-from ocl_cli.bids.metadata.numerals import readings
-from ocl_cli.bids.metadata.tables import is_missing, tidy
+from ocl_cli.bids.metadata.tables import is_missing, readings, tidy
 from ocl_cli.errors import DataError
 from ocl_cli.findings import Remarks, listed
 from ocl_cli.limits import MAX_CLASSES, check_classes

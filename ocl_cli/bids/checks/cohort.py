@@ -7,9 +7,9 @@ import numpy as np
 from ocl_cli.bids.checks.classes import check_contrasts, check_numbers, check_spellings
 from ocl_cli.bids.checks.images import check_intersection
 from ocl_cli.bids.checks.shared import Stimuli, check_labels, check_order, read_stimuli
-from ocl_cli.bids.checks.tested import check_tested
 from ocl_cli.bids.loading.calibration import GivenLabel
 from ocl_cli.bids.loading.inventory import Inventory
+from ocl_cli.bids.loading.recording import Summary
 from ocl_cli.bids.metadata.labels import REST, Vocabulary, plain_name
 from ocl_cli.bids.query.layout import Dataset
 from ocl_cli.bids.query.names import same_value
@@ -68,7 +68,7 @@ def check_together(
     with problems.gather():
         _check_calibration(outlines, inputs, answers if is_everybody else (), remarks)
     with problems.gather():
-        check_tested([one.summary for one in outlines], inputs, remarks)
+        _check_tested([one.summary for one in outlines], inputs, remarks)
     with problems.gather():
         _check_voxels(outlines, remarks)
     problems.raise_any()
@@ -165,3 +165,24 @@ def _check_voxels(outlines: Sequence[ShortInventory], remarks: Remarks) -> None:
             remarks.warn(
                 f"{name} has {one.summary.voxels:,} voxels, where {usual:,} are usual. Check the mask."
             )
+
+
+def _check_tested(summaries: Sequence[Summary], inputs: InputSettings, remarks: Remarks) -> None:
+    """Refuse test runs that nobody has, or that show none of the fitted classes."""
+    if not inputs.test_flags:
+        return
+    lacking = [one.name for one in summaries if not one.tested_samples]
+    if len(lacking) == len(summaries):
+        raise NoMatchError(
+            f"{inputs.test_flags} matches no image of the space, resolution and kind (BOLD or response "
+            "estimates) that the alignment is fitted on. Check its name, and --space."
+        )
+    if lacking:
+        remarks.warn(f"Participants {listed(lacking)} have no run of {inputs.test_flags}, so get no score.")
+    fitted = {name for one in summaries for name in one.classes}
+    tested = {name for one in summaries for name in one.tested_classes}
+    if fitted and tested and not fitted & tested:
+        raise DataError(
+            f"{inputs.test_flags} has the classes {listed(sorted(tested))}, but the fitted runs have "
+            f"{listed(sorted(fitted))}: none in common.\nMatch them with --condition-map or --label-column."
+        )

@@ -1,12 +1,11 @@
 """One participant as headers, masks and tables describe it, before any voxel is read."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ocl_cli.bids.checks.tested import check_grids
 from ocl_cli.bids.loading.calibration import GivenLabel, answered_labels, calibration_runs
 from ocl_cli.bids.loading.matching import with_conditions
 from ocl_cli.bids.loading.memo import Memo
@@ -80,7 +79,7 @@ def take_inventory(
                 name, sum(map(len, runs)), len(region.voxels), sum(one.volumes for one in series.values())
             )
     problems.raise_any()
-    check_grids(selection, series, inputs)
+    _check_tested_grids(selection, series, inputs)
     _check_cleaning(name, runs, inputs, remarks)
     numbers, calibration = _number_runs(selection, runs, inputs, remarks)
     answered = answered_labels(answers, name, fitted, reader.vocabulary)
@@ -166,3 +165,19 @@ def _number_runs(
     main = {number: found for number, found in enumerate(entities) if number not in localisers + tested}
     chosen = calibration_runs(inputs.calibration_run, main, remarks)
     return np.array(numbers), np.isin(numbers, chosen + localisers)
+
+
+def _check_tested_grids(
+    selection: Selection, series: Mapping[Scan, ImageSeries], inputs: InputSettings
+) -> None:
+    """A frozen map belongs to its voxels, so a test run is not interpolated unless `--resample` asks."""
+    first = selection.main[0]
+    for scan in selection.tested:
+        own, fitted = series[scan].grid, series[first].grid
+        is_resampled = inputs.resample and "space" in scan.entities and scan.format == "NIfTI"
+        if not fitted.matches(own) and not is_resampled:
+            raise DataError(
+                f"{scan.file.path} has another grid ({own.name}) than {first.file.path.name} "
+                f"({fitted.name}), on which the alignment is fitted. {inputs.test_flags} needs the same "
+                "voxels in both: preprocess them to one grid or, within one space, give --resample MM."
+            )

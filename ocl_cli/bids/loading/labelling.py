@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ocl_cli.bids.checks.events import companions
 from ocl_cli.bids.metadata.labels import Vocabulary
 from ocl_cli.findings import Remarks, listed
 from ocl_cli.participant import UNKNOWN, Array, Labels, is_class
@@ -37,7 +36,7 @@ class Events:
         numbers, contested = settle_ties(strongest, self.labels)
         self._name_ties(contested, strongest[contested].sum(axis=0) > 0, "volumes", remarks)
         counted = self.heeded & self.wins
-        if names := companions(self.conditions[counted], self.labels[counted], self.onsets[counted]):
+        if names := _companions(self.conditions[counted], self.labels[counted], self.onsets[counted]):
             others = self.heeded & ~np.isin(self.conditions, names)
             trials = is_class(self.labels) & others
             left = strongest[:, trials].any(axis=1).sum()
@@ -74,3 +73,19 @@ class Events:
                 f"{self.path}: {contested.sum()} {unit} are left unlabelled, as events of the classes "
                 f"{listed(names[rivals & in_class])} are tied. See --ignore-conditions."
             )
+
+
+def _companions(conditions: Labels, labels: Labels, onsets: Array) -> list[str]:
+    """The conditions that go with most trials of the classes, as responses, cues and feedback do."""
+    order = np.argsort(onsets, kind="stable")
+    conditions, in_class = conditions[order], is_class(labels[order])
+    found, joined = [], np.zeros(len(order), dtype=bool)
+    for name in np.unique(conditions):
+        own = conditions == name
+        trials = in_class & ~own
+        beside = max((trials & np.roll(own, step) for step in (1, -1)), key=np.count_nonzero)
+        needed = trials.sum() if in_class[own].any() else min(trials.sum(), own.sum())
+        if beside.sum() >= max(0.8 * needed, 3) and len(set(conditions[trials])) > 1:
+            found.append(name)
+            joined |= beside
+    return found if 2 * joined.sum() > np.count_nonzero(in_class & ~np.isin(conditions, found)) else []

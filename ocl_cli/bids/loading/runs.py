@@ -7,14 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from ocl_cli.bids.checks.events import check_timing
 from ocl_cli.bids.loading.labelling import Events
-from ocl_cli.bids.metadata.censoring import length_error, read_censoring
 from ocl_cli.bids.metadata.confounds import read_confounds, select_confounds
-from ocl_cli.bids.metadata.events import copied_columns, label_cells, read_estimates, read_events
+from ocl_cli.bids.metadata.events import (
+    check_timing,
+    copied_columns,
+    label_cells,
+    read_estimates,
+    read_events,
+)
 from ocl_cli.bids.metadata.labels import Vocabulary
 from ocl_cli.bids.metadata.tables import Table
-from ocl_cli.bids.metadata.timing import read_timing
+from ocl_cli.bids.metadata.timing import length_error, read_censoring, read_timing
 from ocl_cli.bids.query.layout import Dataset
 from ocl_cli.bids.query.scans import Scan
 from ocl_cli.errors import DataError, MissingInputError, OclError, UsageError

@@ -1,7 +1,9 @@
-"""The table that names an atlas's regions: where pipelines put it, and how they write it."""
+"""The table that names an atlas's regions: where pipelines put it, how they write it, and whether it fits."""
 
 import os
 import re
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +14,8 @@ from ocl_cli.bids.query.layout import names_in
 from ocl_cli.bids.query.names import BidsFile, parse_name
 from ocl_cli.errors import DataError
 from ocl_cli.findings import Remarks, listed
-from ocl_cli.imaging.labels import check_names
-from ocl_cli.imaging.masks import Mask
+from ocl_cli.imaging.masks import Mask, is_background
+from ocl_cli.participant import Array
 
 _INDEX_COLUMNS = ("index", "id", "value", "number", "label_id", "roi_id", "label")
 _NAME_COLUMNS = ("name", "label", "label_name", "region", "region_name", "roi_name")
@@ -31,7 +33,7 @@ def name_regions(mask: Mask, remarks: Remarks) -> None:
         table = path if names else find_label_table(path)
         if table and (names := names or read_label_table(table)):
             remarks.note(f"The names of the regions are those in {table}.", topic="label table")
-            check_names(names, np.concatenate([mask.parts[part] for part in parts]), table, path, remarks)
+            _check_names(names, np.concatenate([mask.parts[part] for part in parts]), table, path, remarks)
             mask.names |= dict.fromkeys(parts, names)
         elif table:
             remarks.warn(f"{table} names no region of {path.name}, so they go by their numbers.")
@@ -108,3 +110,35 @@ def _rows(path: Path) -> list[tuple[int, str]]:
         raise table.error(fractions[0], f"{index} is {numbers[fractions[0]]:g}. Write a whole number.")
     pairs = zip(numbers, table.texts(name), strict=True)
     return [(int(number), text) for number, text in pairs if not np.isnan(number)]
+
+
+def _check_names(names: Mapping[int, str], values: Array, table: Path, atlas: Path, remarks: Remarks) -> None:
+    """Refuse a table that is off by one, and say what else does not fit. It may list absent regions."""
+    present = {int(value) for value in np.unique(np.rint(values[np.isfinite(values) & (values > 0.5)]))}
+    regions = {number for number, name in names.items() if not is_background(name)}
+    if not present:
+        return
+    both = f"The label table in {atlas}" if table == atlas else f"The label table {table} of {atlas.name}"
+    if 0 in regions and max(present) == max(names) + 1:
+        raise DataError(
+            f"{both} counts from 0, but the image counts from 1: 0 is named {names[0]}, and {max(present)} "
+            "has no name. Each region would get the next one's name. Add 1 to every index in the table."
+        )
+    if regions == {number + 1 for number in present}:
+        raise DataError(
+            f"{both} is off by one: it names the regions {min(regions)} to {max(regions)}, and the image "
+            f"has {min(present)} to {max(present)}. Subtract 1 from every index in the table."
+        )
+    if 0 in regions:
+        remarks.warn(
+            f"{both} gives 0 the name {names[0]}, but 0 stands for no region. If the table counts from 0 and "
+            "the image from 1, every name is wrong: add 1 to every index."
+        )
+    if unnamed := sorted(present - names.keys()):
+        remarks.warn(
+            f"{both} has no name for the values {listed(unnamed)}, which go by their numbers. "
+            "Check that it is this atlas's table."
+        )
+    counts = Counter(names[number] for number in sorted(present & regions))
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        remarks.note(f"{both} gives several values one name, so each is one region: {listed(repeated)}.")

@@ -2,9 +2,10 @@
 
 import csv
 import io
+import math
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -12,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ocl_cli.bids.metadata.numerals import decimal_mark, is_plain, readings
 from ocl_cli.bids.metadata.text import read_text
 from ocl_cli.errors import DataError
 from ocl_cli.findings import listed
@@ -25,6 +25,15 @@ _MISSING_NUMBER = _MISSING | {"na", "n.a.", "none", "null", "-"}
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\u2060\u200e\u200f]")
 _SECONDS = r"\s*(?:s|secs?|seconds)\s*"
 _UNIT = re.compile(rf"|-+|{_SECONDS}|mm|rad|\(.*\)|\[.*\]")
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?=[{mark}]?\d)(\d*|[1-9]\d?\d?([{group} ']\d{{3}})+)([{mark}]\d*)?([eE][+-]?\d+)?"
+    )
+    for mark, group in (".,", ",.")
+}
+_PLAIN = re.compile(r"-?(?![1-9]\d?\d?\.\d{3}(?!\d))\d{1,20}(\.\d+)?([eE][+-]?\d\d?)?", re.ASCII)
+"""A finite number as programs write it, which cannot mean grouped thousands."""
+_TYPOGRAPHIC = str.maketrans("\u2212\u2013\u2019", "--'")
 
 
 def is_missing(cell: str) -> bool:
@@ -82,7 +91,7 @@ class Table:
     def numbers(self, name: str) -> Array:
         """A column as finite numbers, with NaN where there is no value."""
         cells = self.texts(name)
-        if all(is_plain(cell) or cell == "n/a" for cell in cells):
+        if all(_PLAIN.fullmatch(cell) or cell == "n/a" for cell in cells):
             return np.array([np.nan if cell == "n/a" else float(cell) for cell in cells])
         found = [{".": np.nan} if cell.casefold() in _MISSING_NUMBER else readings(cell) for cell in cells]
         choices = [set(values.values()) for values in found]
@@ -101,9 +110,9 @@ class Table:
 
     def _decimal_mark(self, cells: list[str]) -> str | None:
         """The mark in a column with a cell such as 1,500 or 1.500; None where it cannot be told."""
-        if mark := decimal_mark(cells):
+        if mark := _common_mark(cells):
             return mark
-        mark = decimal_mark(tidy(cell) for row in self.rows.values() for cell in row)
+        mark = _common_mark(tidy(cell) for row in self.rows.values() for cell in row)
         mark = mark or ("," if self.delimiter == ";" else None)
         if any("," in cell for cell in cells):
             return mark
@@ -164,3 +173,20 @@ def _split(lines: Sequence[str], delimiter: str) -> list[tuple[int, list[str]]]:
             if all(cell.count(delimiter) < max(len(records[0][1]) - 1, 1) for cell in spanning):
                 return records
     return []
+
+
+def readings(cell: str) -> dict[str, float]:
+    """The finite number that a cell is with each decimal mark: 0,5 has one reading, and 1,500 has two.
+
+    Libraries need to be told the locale, and pandas then reads a German table's stray 12.5 as 125.
+    """
+    text = unicodedata.normalize("NFKC", cell.removeprefix("'")).translate(_TYPOGRAPHIC)
+    marks = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(text)]
+    values = {mark: float(re.sub(rf"[^\deE{mark}+-]", "", text).replace(",", ".")) for mark in marks}
+    return {mark: value for mark, value in values.items() if math.isfinite(value)}
+
+
+def _common_mark(cells: Iterable[str]) -> str | None:
+    """The mark that all unambiguous numbers use, if there is one."""
+    marks = {mark for found in map(readings, set(cells)) if len(found) == 1 for mark in found}
+    return marks.pop() if len(marks) == 1 else None
