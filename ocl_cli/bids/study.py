@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ocl_cli.bids.checks.cohort import ShortInventory, check_together
+from ocl_cli.bids.checks.cohort import check_together
 from ocl_cli.bids.checks.images import check_register
 from ocl_cli.bids.loading.calibration import GivenLabel, read_answers
 from ocl_cli.bids.loading.digests import content_digest, digest, full_digest
@@ -71,7 +71,7 @@ class Study:
         self._selections = _select(self._datasets, self.wanted, self.inputs, self.remarks)
         self._sites: dict[Dataset, dict[str, set[str]] | None] = {}
         self._registered: set[str] = set()
-        self._outlines: dict[str, ShortInventory] = {}
+        self._summaries: dict[str, Summary] = {}
         self._inventories, self._fingerprints = Memo(_INVENTORY_BYTES), Memo(_INVENTORY_BYTES)
 
     @property
@@ -118,18 +118,21 @@ class Study:
 
     def check(self) -> None:
         """Raise, as one error, every problem that headers, masks and tables show, and log every warning."""
-        problems = Problems()
-        outlines = list(problems.each(self._outline, self.names).values())
-        if len(outlines) == len(self.names):
+        problems, summaries, regions = Problems(), [], {}
+        for name in self.names:
             with problems.gather():
-                check_together(
-                    outlines, self.inputs, self._answers, self.wanted is None, self.remarks, self.decodes
-                )
+                summaries.append(self._summarise(inventory := self.inventory(name)))
+                if inventory.region.space:
+                    regions[name] = inventory.region.packed()
         problems.raise_any()
+        is_everybody = self.wanted is None
+        check_together(
+            summaries, regions, self.inputs, self._answers, is_everybody, self.remarks, self.decodes
+        )
 
     def describe(self, name: str) -> Summary:
         """A participant's counts, from headers, masks and tables."""
-        return self._outline(name).summary
+        return self._summaries.get(name) or self._summarise(self.inventory(name))
 
     def inventory(self, name: str) -> Inventory:
         """A participant's runs, region and labels, from headers, masks and tables."""
@@ -290,14 +293,14 @@ class Study:
             raise NoMatchError(f"sub-{name} is not among the selected participants: {listed(self.names)}.")
         return self._selections[name]
 
-    def _outline(self, name: str) -> ShortInventory:
-        if name not in self._outlines:
-            inventory = self.inventory(name)
-            self.remarks.note(f"sub-{name} has {inventory.summary.voxels:,} voxels in its region.")
-            if inventory.runs[0].scan.space.casefold() in _PER_RUN_SPACES:  # too slow to do for all spaces
-                self._check_register(inventory)
-            self._outlines[name] = ShortInventory(inventory, self._selection(name).dataset, self.inputs)
-        return self._outlines[name]
+    def _summarise(self, inventory: Inventory) -> Summary:
+        """Check one participant, and keep their summary, which is small where an inventory is not."""
+        summary = inventory.summary
+        self.remarks.note(f"sub-{summary.name} has {summary.voxels:,} voxels in its region.")
+        if inventory.runs[0].scan.space.casefold() in _PER_RUN_SPACES:  # too slow to do for all spaces
+            self._check_register(inventory)
+        self._summaries[summary.name] = summary
+        return summary
 
     def _check_register(self, inventory: Inventory) -> None:
         if inventory.summary.name not in self._registered:

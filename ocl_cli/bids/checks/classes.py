@@ -35,28 +35,23 @@ def check_numbers(counts: Sequence[Mapping[str, int]], source: str, warn: Callab
     check_classes(len(owners))
 
 
-def check_contrasts(
-    summaries: Sequence[Summary], lone_shares: Sequence[float], has_rest: bool, column: str, remarks: Remarks
-) -> None:
-    """Name classes that differ only between participants or between runs, as centring removes those.
-
-    `lone_shares` says how many of each one's labelled samples lie in runs of a single class.
-    """
-    labelled = [(one, share) for one, share in zip(summaries, lone_shares, strict=True) if one.classes]
+def check_contrasts(summaries: Sequence[Summary], column: str, remarks: Remarks) -> None:
+    """Name classes that differ only between participants or between runs, as centring removes those."""
+    labelled, has_rest = [one for one in summaries if one.classes], any(one.has_rest for one in summaries)
     if len({name for one in summaries for name in one.classes}) < 2:
         return
     for unit in ("participant", "run"):
         names = [
             f"sub-{one.name}"
-            for one, share in labelled
-            if share > 0.5 and (len(one.classes) > 1) == (unit == "run")
+            for one in labelled
+            if one.lone_share > 0.5 and (len(one.classes) > 1) == (unit == "run")
         ]
         message = (
             f"{column} has only one class per {unit} in {listed(names)}. Centring each run removes what "
             f"tells {unit}s apart, and so the classes. Choose a --label-column that varies within runs."
         )
         # Rest within a run keeps some of the difference, though it is still confounded with the run.
-        if len(names) == len(labelled) and min(share for _, share in labelled) == 1 and not has_rest:
+        if len(names) == len(labelled) and min(one.lone_share for one in labelled) == 1 and not has_rest:
             raise DataError(message)
         if names:
             remarks.warn(message)

@@ -1,85 +1,56 @@
 """Checks that need all selected participants."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ocl_cli.bids.checks.classes import check_contrasts, check_numbers, check_spellings
 from ocl_cli.bids.checks.images import check_intersection
-from ocl_cli.bids.checks.shared import Stimuli, check_labels, check_order, read_stimuli
+from ocl_cli.bids.checks.shared import check_labels, check_order
 from ocl_cli.bids.loading.calibration import GivenLabel
-from ocl_cli.bids.loading.inventory import Inventory
 from ocl_cli.bids.loading.recording import Summary
 from ocl_cli.bids.metadata.labels import REST, Vocabulary, plain_name
-from ocl_cli.bids.query.layout import Dataset
 from ocl_cli.bids.query.names import same_value
 from ocl_cli.errors import DataError, NoMatchError
 from ocl_cli.findings import Problems, Remarks, listed
-from ocl_cli.participant import BACKGROUND, UNKNOWN, is_class
+from ocl_cli.participant import UNKNOWN, Array
 from ocl_cli.settings.inputs import InputSettings
 
 
-class ShortInventory:
-    """The little that is kept of an inventory, for a study of any size."""
-
-    def __init__(self, inventory: Inventory, dataset: Dataset, inputs: InputSettings) -> None:
-        self.summary, region, labels = inventory.summary, inventory.region, inventory.labels
-        vocabulary = Vocabulary(inputs, self.summary.site)
-        self.name = self.summary.name
-        self.cells = {cell for run in inventory.runs for cell in run.cells}
-        self.conditions = set(vocabulary.conditions(list(self.cells))) - {UNKNOWN}
-        self.tasks = {run.scan.task for run in inventory.runs}
-        self.calibrates = bool(inventory.calibration.any())
-        runs, classes = inventory.run_numbers[is_class(labels)], labels[is_class(labels)]
-        lone = [run for run in set(runs) if len(set(classes[runs == run])) == 1]
-        self.lone_share = np.isin(runs, lone).sum() / max(len(runs), 1)
-        self.has_rest = bool((labels == BACKGROUND).any())
-        self.masks = region.sources
-        self.region = (
-            np.packbits(np.bincount(region.voxels, minlength=region.grid.size) > 0) if region.space else None
-        )
-        self.shared_steps = {round(run.timing.step, 4) for run in inventory.shared.values() if run.timing}
-        self.stimuli: dict[int, Stimuli] = {
-            part: read_stimuli(dataset, run.scan, inputs.label_column, vocabulary)
-            for part, run in inventory.shared.items()
-            if run.timing
-        }
-        self.shared_labels = {
-            label for run in inventory.shared.values() for label in run.labels[is_class(run.labels)]
-        }
-        """Of a shared task of response estimates."""
-
-
 def check_together(
-    outlines: Sequence[ShortInventory],
+    summaries: Sequence[Summary],
+    regions: Mapping[str, Array],
     inputs: InputSettings,
     answers: Sequence[GivenLabel],
     is_everybody: bool,
     remarks: Remarks,
     decodes: bool = True,
 ) -> None:
-    """With `is_everybody`, nobody was left unselected: what none of them has does not exist."""
+    """With `is_everybody`, nobody was left unselected: what none of them has does not exist.
+
+    `regions` has the voxels of those in a common space, packed into bits.
+    """
     problems = Problems()
     with problems.gather():
         if decodes:
-            _check_conditions(outlines, inputs, is_everybody, remarks)
+            _check_conditions(summaries, inputs, is_everybody, remarks)
     with problems.gather():
-        _check_shared(outlines, inputs, remarks)
+        _check_shared(summaries, inputs, remarks)
     with problems.gather():
-        _check_calibration(outlines, inputs, answers if is_everybody else (), remarks)
+        _check_calibration(summaries, inputs, answers if is_everybody else (), remarks)
     with problems.gather():
-        _check_tested([one.summary for one in outlines], inputs, remarks)
+        _check_tested(summaries, inputs, remarks)
     with problems.gather():
-        _check_voxels(outlines, remarks)
+        _check_voxels(summaries, regions, remarks)
     problems.raise_any()
 
 
 def _check_conditions(
-    outlines: Sequence[ShortInventory], inputs: InputSettings, is_everybody: bool, remarks: Remarks
+    summaries: Sequence[Summary], inputs: InputSettings, is_everybody: bool, remarks: Remarks
 ) -> None:
-    summaries = [one.summary for one in outlines]
     check_numbers([one.classes for one in summaries], f"--label-column {inputs.label_column}", remarks.warn)
-    have = {name for one in outlines for name in one.conditions}
+    renamed = (Vocabulary(inputs, one.site).conditions(list(one.cells)) for one in summaries)
+    have = {name for names in renamed for name in names} - {UNKNOWN}
     unknown = (
         {plain_name(name) for name in inputs.conditions} - have - ({REST} if inputs.rest_as_class else set())
     )
@@ -89,32 +60,33 @@ def _check_conditions(
             raise NoMatchError(message)
         remarks.warn(message)
     classes = {name for one in summaries for name in one.classes}
-    check_spellings({cell for one in outlines for cell in one.cells}, classes, remarks)
-    shares, has_rest = [one.lone_share for one in outlines], any(one.has_rest for one in outlines)
-    check_contrasts(summaries, shares, has_rest, inputs.label_column, remarks)
+    check_spellings({cell for one in summaries for cell in one.cells}, classes, remarks)
+    check_contrasts(summaries, inputs.label_column, remarks)
 
 
-def _check_shared(outlines: Sequence[ShortInventory], inputs: InputSettings, remarks: Remarks) -> None:
+def _check_shared(summaries: Sequence[Summary], inputs: InputSettings, remarks: Remarks) -> None:
     if inputs.shared_task is None:
         return
-    lacking = [one.name for one in outlines if not one.stimuli and not one.shared_labels]
-    if len(lacking) == len(outlines):
+    lacking = [one.name for one in summaries if not one.shared_events and not one.shared_labels]
+    if len(lacking) == len(summaries):
         raise NoMatchError(
             f"--shared-task {inputs.shared_task} matches no BOLD series, and no response estimates with "
             "labels, in the selected space."
         )
     check_labels(
-        {one.name: one.shared_labels for one in outlines if one.name not in lacking}, inputs.shared_task
+        {one.name: one.shared_labels for one in summaries if one.name not in lacking}, inputs.shared_task
     )
     if lacking:
         remarks.warn(f"Participants {listed(lacking)} lack the shared task {inputs.shared_task}.")
-    if len({tuple(one.stimuli) for one in outlines if one.stimuli}) > 1:
+    if len({tuple(one.shared_events) for one in summaries if one.shared_events}) > 1:
         remarks.warn(
             f"Participants have different runs of {inputs.shared_task}, paired by session and number."
         )
-    for part in sorted({part for one in outlines for part in one.stimuli}):
-        check_order({one.name: one.stimuli.get(part, ()) for one in outlines}, inputs.shared_task, remarks)
-    steps = sorted({step for one in outlines for step in one.shared_steps})
+    for part in sorted({part for one in summaries for part in one.shared_events}):
+        check_order(
+            {one.name: one.shared_events.get(part, ()) for one in summaries}, inputs.shared_task, remarks
+        )
+    steps = sorted({step for one in summaries for step in one.shared_steps})
     if len(steps) > 1 and inputs.shared_step is None:
         remarks.warn(
             f"The shared task has TRs of {listed(steps)} s, and only volumes that coincide are paired. "
@@ -123,27 +95,26 @@ def _check_shared(outlines: Sequence[ShortInventory], inputs: InputSettings, rem
 
 
 def _check_calibration(
-    outlines: Sequence[ShortInventory], inputs: InputSettings, answers: Sequence[GivenLabel], remarks: Remarks
+    summaries: Sequence[Summary], inputs: InputSettings, answers: Sequence[GivenLabel], remarks: Remarks
 ) -> None:
-    names = [one.name for one in outlines]
+    names = [one.name for one in summaries]
     if inputs.calibration_task:
         task = inputs.calibration_task.removeprefix("task-")
-        lacking = [one.name for one in outlines if task not in one.tasks]
-        if len(lacking) == len(outlines):
+        lacking = [one.name for one in summaries if task not in one.tasks]
+        if len(lacking) == len(summaries):
             raise NoMatchError(f"--calibration-task {task} matches no image in the selected space.")
         if lacking:
             remarks.warn(f"Participants {listed(lacking)} lack the calibration task {task}.")
-    if inputs.calibration_run and not any(one.calibrates for one in outlines):
+    if inputs.calibration_run and not any(one.calibrates for one in summaries):
         raise NoMatchError(f"--calibration-run {' '.join(inputs.calibration_run)} matches no selected run.")
     for answer in answers:
         if not any(same_value(answer.participant, name) for name in names):
             remarks.warn(f"{answer.table.path} has labels for an unknown sub-{answer.participant}.")
-    if inputs.calibration_labels and not any(one.calibrates for one in outlines):
+    if inputs.calibration_labels and not any(one.calibrates for one in summaries):
         remarks.warn(f"{inputs.calibration_labels} gives no trial_type for any selected participant.")
 
 
-def _check_voxels(outlines: Sequence[ShortInventory], remarks: Remarks) -> None:
-    summaries = [one.summary for one in outlines]
+def _check_voxels(summaries: Sequence[Summary], regions: Mapping[str, Array], remarks: Remarks) -> None:
     kinds = {summary.kind: summary.name for summary in summaries}
     if len(kinds) > 1:
         examples = listed(f"{kind} (sub-{name})" for kind, name in kinds.items())
@@ -154,17 +125,15 @@ def _check_voxels(outlines: Sequence[ShortInventory], remarks: Remarks) -> None:
             f"Participants {listed(spaces.values(), 5)} have different grids, so no voxels correspond. "
             "Within one MNI space, --resample MM gives everybody the same grid."
         )
-    named = {f"sub-{one.name} ({listed(one.masks, 1) if one.masks else 'no mask'})": one for one in outlines}
+    named = {f"sub-{one.name} ({listed(one.masks, 1) if one.masks else 'no mask'})": one for one in summaries}
     if len(spaces) == 1:
-        regions = {name: one.region for name, one in named.items() if one.region is not None}
-        check_intersection(regions, "Mend that participant's masks, or leave the participant out.", remarks)
+        masks = {name: regions[one.name] for name, one in named.items() if one.space}
+        check_intersection(masks, "Mend that participant's masks, or leave the participant out.", remarks)
         return
     usual = int(np.median([one.voxels for one in summaries]))
     for name, one in named.items():
-        if one.summary.voxels < usual / 5:
-            remarks.warn(
-                f"{name} has {one.summary.voxels:,} voxels, where {usual:,} are usual. Check the mask."
-            )
+        if one.voxels < usual / 5:
+            remarks.warn(f"{name} has {one.voxels:,} voxels, where {usual:,} are usual. Check the mask.")
 
 
 def _check_tested(summaries: Sequence[Summary], inputs: InputSettings, remarks: Remarks) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ocl_cli.bids.checks.shared import read_stimuli
 from ocl_cli.bids.loading.calibration import GivenLabel, answered_labels, calibration_runs
 from ocl_cli.bids.loading.matching import with_conditions
 from ocl_cli.bids.loading.memo import Memo
@@ -20,7 +21,7 @@ from ocl_cli.errors import DataError
 from ocl_cli.findings import Problems, Remarks, listed
 from ocl_cli.imaging.images import ImageSeries
 from ocl_cli.limits import check_size
-from ocl_cli.participant import UNKNOWN, Array, Labels, is_class, unknown_labels
+from ocl_cli.participant import BACKGROUND, UNKNOWN, Array, Labels, is_class, unknown_labels
 from ocl_cli.settings.inputs import InputSettings
 
 
@@ -89,7 +90,11 @@ def take_inventory(
         np.concatenate([run.usable for run in runs]),
     )
     known = np.where(calibration & (answered == UNKNOWN), labels, answered)
-    shown = is_class(labels) & usable
+    shown, calibration = is_class(labels) & usable, calibration | (answered != UNKNOWN)
+    shared = {
+        part: with_conditions(read[scan], reader.vocabulary)
+        for part, scan in zip(parts, selection.shared, strict=True)
+    }
     summary = Summary(
         name=name,
         kind="estimates" if runs[0].timing is None else "volumes" if runs[0].design is None else "events",
@@ -104,14 +109,26 @@ def take_inventory(
         site=site,
         tested_samples=len(labels) - count,
         tested_classes=dict(sorted(Counter(labels[count:][shown[count:]]).items())),
+        tasks={run.scan.task for run in runs},
+        cells={cell for run in runs for cell in run.cells},
+        calibrates=bool(calibration.any()),
+        has_rest=bool((labels == BACKGROUND).any()),
+        lone_share=_lone_share(labels[is_class(labels)], numbers[is_class(labels)]),
+        masks=region.sources,
+        shared_steps={round(run.timing.step, 4) for run in shared.values() if run.timing},
+        shared_events={
+            part: read_stimuli(selection.dataset, run.scan, inputs.label_column, reader.vocabulary)
+            for part, run in shared.items()
+            if run.timing
+        },
+        shared_labels={label for run in shared.values() for label in run.labels[is_class(run.labels)]},
     )
-    shared = {
-        part: with_conditions(read[scan], reader.vocabulary)
-        for part, scan in zip(parts, selection.shared, strict=True)
-    }
-    return Inventory(
-        summary, region, runs, shared, labels, numbers, calibration | (answered != UNKNOWN), known, tested
-    )
+    return Inventory(summary, region, runs, shared, labels, numbers, calibration, known, tested)
+
+
+def _lone_share(classes: Labels, runs: Array) -> float:
+    lone = [run for run in set(runs) if len(set(classes[runs == run])) == 1]
+    return float(np.isin(runs, lone).sum() / max(len(runs), 1))
 
 
 def _without_untimed(runs: tuple[Run, ...]) -> tuple[Run, ...]:

@@ -120,9 +120,23 @@ class Summary:
     calibration_samples: int
     """Samples whose class may be used when the participant is held out."""
     site: str | None
-    tested_samples: int = 0
+    tested_samples: int
     """Those of `samples` that cross-decoding predicts. They count in neither `runs` nor `classes`."""
-    tested_classes: dict[str, int] = field(default_factory=dict)
+    tested_classes: dict[str, int]
+    tasks: set[str]
+    cells: set[str]
+    """The label column's values as they were written."""
+    calibrates: bool
+    has_rest: bool
+    lone_share: float
+    """The share of the labelled samples that lie in runs of a single class."""
+    masks: tuple[Path, ...]
+    shared_steps: set[float]
+    """The repetition times of a shared task of BOLD."""
+    shared_events: dict[int, tuple[tuple[float, str], ...]]
+    """For each part of such a task, the onsets and what was shown at each."""
+    shared_labels: set[str]
+    """Those of a shared task of response estimates."""
 
     @property
     def has_shared(self) -> bool:

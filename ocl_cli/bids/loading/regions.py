@@ -42,6 +42,12 @@ class Region:
     parts: dict[str, Part] = field(default_factory=dict)
     """The regions of `--regions`, by name."""
 
+    def packed(self) -> Array:
+        """A bit for each place on the grid, set for the region's own."""
+        inside = np.zeros(self.grid.size, dtype=bool)
+        inside[self.voxels] = True
+        return np.packbits(inside)
+
 
 def find_region(
     selection: Selection,
