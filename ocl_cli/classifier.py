@@ -10,10 +10,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ocl_cli.arrays import as_labels, per_sample, rows_by_group
-from ocl_cli.errors import DataError
-from ocl_cli.estimator import OCL, BaseOCL
+from ocl_cli.estimator import OCL, BaseOCL, scored_labels
 from ocl_cli.findings import listed
-from ocl_cli.participant import UNKNOWN, Array, is_class
+from ocl_cli.participant import Array
 from ocl_cli.warnings import LeakageWarning, OclWarning
 
 _SIZE: dict[str, Any] = {"ensure_min_samples": 2, "ensure_min_features": 2, "dtype": np.float32}
@@ -159,10 +158,7 @@ class OCLClassifier(ClassifierMixin, BaseOCL):
         """
         predicted = self.predict(X, groups, runs, times, known)
         count = len(predicted)
-        truth = as_labels(y, count)
-        scored = is_class(truth) & (as_labels(known, count) == UNKNOWN)
-        if not scored.any():
-            raise DataError("No sample is left to score: each one is unlabelled in y, or given in known.")
+        truth, scored = scored_labels(y, known, count)
         weights = (
             np.ones(count) if sample_weight is None else per_sample(sample_weight, count, "sample_weight")
         )

@@ -18,15 +18,7 @@ from ocl_cli.errors import DataError, OutputError, UsageError
 from ocl_cli.frozen import FrozenParticipant
 from ocl_cli.limits import check_size
 from ocl_cli.method.recognition import fingerprints_of_start
-from ocl_cli.participant import (
-    UNKNOWN,
-    Array,
-    Labelled,
-    Labels,
-    Participant,
-    Stimulus,
-    is_class,
-)
+from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, Participant, Stimulus, is_class
 from ocl_cli.settings.idle import Traits, idle_method
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.warnings import OclWarning
@@ -331,10 +323,7 @@ class OCL(BaseOCL):
             The share of right predictions among the samples that have a class in `y` and are not `known`.
         """
         predicted = self.decode(X, **participant).predicted
-        truth = as_labels(y, len(predicted))
-        scored = is_class(truth) & (as_labels(participant.get("known"), len(truth)) == UNKNOWN)
-        if not scored.any():
-            raise DataError("No sample is left to score: each one is unlabelled in y, or given in known.")
+        truth, scored = scored_labels(y, participant.get("known"), len(predicted))
         return float((predicted == truth)[scored].mean())
 
     def save(self, folder: str | Path) -> None:
@@ -466,6 +455,15 @@ class OCL(BaseOCL):
                 f"Participant {name} has {width} voxels in X, but {responses.shape[1]} in shared."
             )
         return replace(participant, shared=Stimulus(responses[:, order], np.arange(len(responses))))
+
+
+def scored_labels(y: ArrayLike, known: ArrayLike | None, count: int) -> tuple[Labels, Array]:
+    """The true labels, and which samples have a class and are not given away by `known`."""
+    truth = as_labels(y, count)
+    scored = is_class(truth) & (as_labels(known, count) == UNKNOWN)
+    if not scored.any():
+        raise DataError("No sample is left to score: each one is unlabelled in y, or given in known.")
+    return truth, scored
 
 
 def _check_runs(

@@ -67,7 +67,7 @@ def load_image(path: Path) -> Any:
         return image
     image = nib.load(path, mmap=False)
     for part in image.file_map.values():  # Analyze and AFNI have a header beside the values.
-        will_read(Path(part.filename))
+        will_read(Path(part.filename or path))
     return image
 
 
