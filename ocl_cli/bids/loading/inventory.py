@@ -1,12 +1,12 @@
 """One participant as headers, masks and tables describe it, before any voxel is read."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ocl_cli.bids.checks.tested import check_grids
+from ocl_cli.bids.checks.shared import read_stimuli
 from ocl_cli.bids.loading.calibration import GivenLabel, answered_labels, calibration_runs
 from ocl_cli.bids.loading.matching import with_conditions
 from ocl_cli.bids.loading.memo import Memo
@@ -21,7 +21,7 @@ from ocl_cli.errors import DataError
 from ocl_cli.findings import Problems, Remarks, listed
 from ocl_cli.imaging.images import ImageSeries
 from ocl_cli.limits import check_size
-from ocl_cli.participant import UNKNOWN, Array, Labels, is_class, unknown_labels
+from ocl_cli.participant import BACKGROUND, UNKNOWN, Array, Labels, is_class, unknown_labels
 from ocl_cli.settings.inputs import InputSettings
 
 
@@ -80,7 +80,7 @@ def take_inventory(
                 name, sum(map(len, runs)), len(region.voxels), sum(one.volumes for one in series.values())
             )
     problems.raise_any()
-    check_grids(selection, series, inputs)
+    _check_tested_grids(selection, series, inputs)
     _check_cleaning(name, runs, inputs, remarks)
     numbers, calibration = _number_runs(selection, runs, inputs, remarks)
     answered = answered_labels(answers, name, fitted, reader.vocabulary)
@@ -90,7 +90,11 @@ def take_inventory(
         np.concatenate([run.usable for run in runs]),
     )
     known = np.where(calibration & (answered == UNKNOWN), labels, answered)
-    shown = is_class(labels) & usable
+    shown, calibration = is_class(labels) & usable, calibration | (answered != UNKNOWN)
+    shared = {
+        part: with_conditions(read[scan], reader.vocabulary)
+        for part, scan in zip(parts, selection.shared, strict=True)
+    }
     summary = Summary(
         name=name,
         kind="estimates" if runs[0].timing is None else "volumes" if runs[0].design is None else "events",
@@ -105,14 +109,26 @@ def take_inventory(
         site=site,
         tested_samples=len(labels) - count,
         tested_classes=dict(sorted(Counter(labels[count:][shown[count:]]).items())),
+        tasks={run.scan.task for run in runs},
+        cells={cell for run in runs for cell in run.cells},
+        calibrates=bool(calibration.any()),
+        has_rest=bool((labels == BACKGROUND).any()),
+        lone_share=_lone_share(labels[is_class(labels)], numbers[is_class(labels)]),
+        masks=region.sources,
+        shared_steps={round(run.timing.step, 4) for run in shared.values() if run.timing},
+        shared_events={
+            part: read_stimuli(selection.dataset, run.scan, inputs.label_column, reader.vocabulary)
+            for part, run in shared.items()
+            if run.timing
+        },
+        shared_labels={label for run in shared.values() for label in run.labels[is_class(run.labels)]},
     )
-    shared = {
-        part: with_conditions(read[scan], reader.vocabulary)
-        for part, scan in zip(parts, selection.shared, strict=True)
-    }
-    return Inventory(
-        summary, region, runs, shared, labels, numbers, calibration | (answered != UNKNOWN), known, tested
-    )
+    return Inventory(summary, region, runs, shared, labels, numbers, calibration, known, tested)
+
+
+def _lone_share(classes: Labels, runs: Array) -> float:
+    lone = [run for run in set(runs) if len(set(classes[runs == run])) == 1]
+    return float(np.isin(runs, lone).sum() / max(len(runs), 1))
 
 
 def _without_untimed(runs: tuple[Run, ...]) -> tuple[Run, ...]:
@@ -166,3 +182,19 @@ def _number_runs(
     main = {number: found for number, found in enumerate(entities) if number not in localisers + tested}
     chosen = calibration_runs(inputs.calibration_run, main, remarks)
     return np.array(numbers), np.isin(numbers, chosen + localisers)
+
+
+def _check_tested_grids(
+    selection: Selection, series: Mapping[Scan, ImageSeries], inputs: InputSettings
+) -> None:
+    """A frozen map belongs to its voxels, so a test run is not interpolated unless `--resample` asks."""
+    first = selection.main[0]
+    for scan in selection.tested:
+        own, fitted = series[scan].grid, series[first].grid
+        is_resampled = inputs.resample and "space" in scan.entities and scan.format == "NIfTI"
+        if not fitted.matches(own) and not is_resampled:
+            raise DataError(
+                f"{scan.file.path} has another grid ({own.name}) than {first.file.path.name} "
+                f"({fitted.name}), on which the alignment is fitted. {inputs.test_flags} needs the same "
+                "voxels in both: preprocess them to one grid or, within one space, give --resample MM."
+            )
