@@ -12,7 +12,7 @@ from ocl_cli.errors import DataError
 from ocl_cli.findings import listed
 from ocl_cli.method import Model
 from ocl_cli.method.recognition import TWINS, exact_twins, recognised
-from ocl_cli.outputs.provenance import data_set_name, read_model, start_folder
+from ocl_cli.outputs.provenance import read_model, start_folder
 from ocl_cli.participant import Labelled, Participant
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.shared_noise import twins_by_noise
@@ -25,7 +25,7 @@ def describe_participant(study: Study, name: str) -> Record:
     """What a model keeps about a training participant's files."""
     return {
         "name": name,
-        "data_set": data_set_name(study.raw),
+        "data_set": study.data_set,
         "fingerprint": study.fingerprint(name),
         "images": _image_digests(study, name),
         **({"shared_scans": scans} if (scans := study.shared_scans(name)) else {}),
@@ -117,7 +117,7 @@ def _is_among(records: list[Record], study: Study, name: str, participant: Parti
     if any(other.endswith(name) or name.endswith(other) for other in same):  # --dataset prefixes the labels.
         return True
     homes = [entry["data_set"] for entry in records if entry["name"] == name and "bits" not in entry]
-    here = data_set_name(study.raw)
+    here = study.data_set
     if homes and (same or not here or any(home in ("", here) for home in homes)):
         return True
     filed = {entry["name"] for entry in records if entry["images"]}

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ocl_cli.bids.derivatives import spelt
+from ocl_cli.bids.derivatives.records import data_set_name
 from ocl_cli.errors import OclError
-from ocl_cli.outputs.provenance import data_set_name, read_model
+from ocl_cli.outputs.provenance import read_model
 from ocl_cli.settings.base import flag
 from ocl_cli.settings.inputs import CALIBRATION, InputSettings
 from ocl_cli.settings.method import MethodSettings

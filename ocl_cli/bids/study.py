@@ -10,6 +10,7 @@ from typing import Any
 
 from ocl_cli.bids.checks.cohort import check_together
 from ocl_cli.bids.checks.images import check_register
+from ocl_cli.bids.derivatives.records import data_set_name
 from ocl_cli.bids.loading.calibration import GivenLabel, read_answers
 from ocl_cli.bids.loading.digests import content_digest, digest, full_digest
 from ocl_cli.bids.loading.inventory import Inventory, take_inventory
@@ -67,8 +68,7 @@ class Study:
     """Masks and atlases on each grid. Like the remarks, they carry over to the study under other settings."""
 
     def __post_init__(self) -> None:
-        self._datasets = find_datasets(self.bids_dir, self.inputs)
-        self._selections = _select(self._datasets, self.wanted, self.inputs, self.remarks)
+        self._datasets, self._selections = self._find()
         self._sites: dict[Dataset, dict[str, set[str]] | None] = {}
         self._registered: set[str] = set()
         self._summaries: dict[str, Summary] = {}
@@ -83,6 +83,11 @@ class Study:
     def raw(self) -> Path:
         """The main data set's raw half, or its derivatives where it has none."""
         return self._datasets[0].raw
+
+    @property
+    def data_set(self) -> str:
+        """The name in its description; empty where there is none."""
+        return data_set_name(self.raw)
 
     @property
     def derivatives(self) -> Path:
@@ -137,6 +142,10 @@ class Study:
     def inventory(self, name: str) -> Inventory:
         """A participant's runs, region and labels, from headers, masks and tables."""
         return self._inventories.get(name, lambda: self._take_inventory(name))
+
+    def _find(self) -> tuple[Sequence[Dataset], dict[str, Selection]]:
+        datasets = find_datasets(self.bids_dir, self.inputs)
+        return datasets, _select(datasets, self.wanted, self.inputs, self.remarks)
 
     def _take_inventory(self, name: str) -> Inventory:
         found, column = self._selection(name), self.inputs.site_column

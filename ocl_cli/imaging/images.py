@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -94,6 +94,19 @@ class Concatenation(ImageSeries):
             if start < len(result):
                 result[start : start + part.volumes] = part.read(sampler, len(result) - start)
         return result
+
+
+@dataclass(frozen=True, eq=False)
+class ArraySeries(ImageSeries):
+    """Response estimates that were given in Python. `stored` holds them as (volumes, V)."""
+
+    cells: list[str] = field(default_factory=list)
+    """Each one's label, as a table would have it."""
+    runs: list[str] | None = None
+
+    def read(self, sampler: Sampler, volumes: int | None = None) -> Array:
+        with np.errstate(over="ignore"):
+            return np.ascontiguousarray(self.stored[:volumes, sampler.voxels], np.float32)
 
 
 def concatenated(parts: Sequence[ImageSeries]) -> Concatenation:

@@ -10,7 +10,6 @@ from ocl_cli.evaluation.experiment import Experiment
 from ocl_cli.evaluation.places import Places
 from ocl_cli.evaluation.results import Results
 from ocl_cli.outputs.maps import earlier_maps, map_files, write_maps
-from ocl_cli.outputs.provenance import data_set_name
 from ocl_cli.report.methods import describe_methods
 from ocl_cli.report.page import render_report
 from ocl_cli.report.sections import FIGURES
@@ -59,10 +58,9 @@ def write_outputs(
 ) -> None:
     """The tables and maps come first, so that no failure of a figure can cost the numbers."""
     remove_outputs(out)
-    files = [file for recording in recordings.values() for file in recording.files]
     sidecar = {
         "Command": "evaluate",
-        "Sources": out.uris(file.sources[0] for file in files),
+        "Sources": out.uris(path for one in recordings.values() for path in one.images),
         "Settings": settings,
     }
     for name in _OF_SPHERES if results.unit == "spheres" else results.tables:
@@ -71,10 +69,10 @@ def write_outputs(
                 out.group_file(name), results.tables[name], {"Description": _TABLES[name], **sidecar}
             )
     pictures = write_maps(out, results, experiment, recordings, sidecar)
-    read = {path.name for file in files for path in file.sources}
+    read = {path.name for one in recordings.values() for file in one.files for path in file.sources}
     methods = describe_methods(experiment, results, study.inputs, read)
     out.write_text(out.log_file("CITATION", ".md"), methods.markdown)
-    title = f"{data_set_name(study.raw) or study.raw.resolve().name}, task {', '.join(study.tasks)}"
+    title = f"{study.data_set or study.raw.resolve().name}, task {', '.join(study.tasks)}"
     title += f", frozen for {study.inputs.test_flags}" * bool(study.inputs.test_flags)
 
     def save(name: str, svg: str) -> None:

@@ -144,7 +144,7 @@ def _write_own(
     sidecar: Mapping[str, Any],
 ) -> Any:
     """Write a participant's maps, given as values, voxels and names. Returns the last image."""
-    sources = out.uris(file.sources[0] for file in recording.files)
+    sources = out.uris(recording.images)
     for side, image in images_like(recording, *maps):
         entities = {**common_entities(recording), **side, **statistic}
         path = out.participant_file(entities, "statmap", recording.grid.extension)

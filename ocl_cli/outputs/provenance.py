@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ocl_cli.bids import Study
-from ocl_cli.bids.derivatives.records import has_shape, read_record
+from ocl_cli.bids.derivatives.records import has_shape
 from ocl_cli.bids.loading.digests import content_digest
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.method import Model, load_model
@@ -74,7 +74,7 @@ def recorded_settings(
         if (start / WEIGHTS_FILE).is_file():
             values[START] = content_digest(start / WEIGHTS_FILE)[:16]
     values["task"] = values["task"] or study.tasks
-    values["raw"] = data_set_name(study.raw)
+    values["raw"] = study.data_set
     is_apart = study.derivatives != study.raw and not inputs.dataset
     values["derivatives"] = study.derivatives.resolve().name if is_apart else None
     return idle.drop(values)
@@ -94,11 +94,6 @@ def absolute_inputs(inputs: InputSettings) -> dict[str, Any]:
     """The input settings, with paths that hold from any working directory."""
     paths = {name: str(value.absolute()) for name, value in vars(inputs).items() if isinstance(value, Path)}
     return inputs.to_dict() | paths
-
-
-def data_set_name(root: Path) -> str:
-    """The `Name` in a data set's description; empty where there is none."""
-    return str(read_record(root / "dataset_description.json").get("Name") or "")
 
 
 def _file_identity(path: Path, study: Study) -> str:

@@ -31,7 +31,10 @@ class ClassifierSettings(Settings):
     """The nu-SVM."""
 
     nu: float = setting(
-        0.5, "The SVM's nu; changed where class sizes or overlap rule it out.", above=0, most=1
+        0.5,
+        "How soft the SVMs' margin is; changed where class sizes or overlap rule it out.",
+        above=0,
+        most=1,
     )
     kernel: Literal["linear", "rbf"] = setting("linear", "The SVM's kernel.")
     kernel_scale: float = setting(1.0, "The RBF kernel's gamma, relative to 1 / total variance.", above=0)

@@ -99,9 +99,22 @@ def evaluate(
         the plan, with its `folds`, `fits`, `minutes` and `design`. Regions add `regions`, and a searchlight
         `peaks`; `p` is then the smallest corrected one.
     """
+    study = open_study(bids_dir, inputs, participants, running.work_dir)
+    return evaluate_study(study, out_dir, method, evaluation, running, progress)
+
+
+def evaluate_study(
+    study: Study,
+    out_dir: Path,
+    method: MethodSettings,
+    evaluation: EvaluationSettings,
+    running: RunSettings,
+    progress: Progress,
+) -> dict[str, Any]:
+    """`evaluate` for a study of files or of arrays."""
     turn = out_dir.absolute() / f".evaluating{running.name or ''}"
-    scratch, seed = temporary_name(turn), method.random_seed
-    study = open_study(bids_dir, inputs, participants, running.work_dir or scratch)
+    scratch, inputs, seed = temporary_name(turn), study.inputs, method.random_seed
+    study.work_dir = study.work_dir or scratch
     study.check()
     check_freezing(study, method)
     given, names = inputs.given() | method.given() | evaluation.given(), _cohort_names(study)
@@ -215,7 +228,6 @@ def _alone(turn: Path, scratch: Path) -> Iterator[None]:
     try:
         with locked(turn):
             try:
-                remove_kept(turn)  # What a killed job of an earlier release left.
                 yield
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)

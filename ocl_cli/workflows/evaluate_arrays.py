@@ -7,25 +7,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from ocl_cli.arrays import as_labels, check_continuous, per_sample, rows_by_group
+from ocl_cli.bids.arrays import ArrayStudy
 from ocl_cli.bids.importing.sources import bids_labels
-from ocl_cli.bids.importing.writing import write_description, write_estimates
-from ocl_cli.bids.metadata.labels import Vocabulary
+from ocl_cli.bids.metadata.labels import Vocabulary, plain_name
 from ocl_cli.errors import DataError, UsageError
 from ocl_cli.findings import listed
 from ocl_cli.imaging.grids import VolumeGrid
+from ocl_cli.imaging.images import ArraySeries
 from ocl_cli.limits import check_size
-from ocl_cli.participant import BACKGROUND, Array, Labels, is_class
+from ocl_cli.participant import BACKGROUND, UNKNOWN, Array
 from ocl_cli.progress import Progress, silent
 from ocl_cli.settings.evaluation import EvaluationSettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.running import RunSettings
 from ocl_cli.warnings import OclWarning
-from ocl_cli.workflows import evaluate as workflow
+from ocl_cli.workflows.evaluate import evaluate_study
 
 _OF_INPUTS = ("conditions", "condition_map", "calibration_run")
 _REST = "(rest)"
@@ -48,7 +48,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score ocl and its baselines on held-out participants, with the controls and report of `ocl evaluate`.
 
-    The arrays are written as a temporary data set of response estimates, so the scores are the command's.
+    The arrays are read and checked as files of response estimates are, so the scores are the command's.
 
     Parameters
     ----------
@@ -85,7 +85,9 @@ def evaluate(
     """
     known = {*_OF_INPUTS, *MethodSettings.types(), *EvaluationSettings.types(), *RunSettings.types()}
     if unknown := sorted(settings.keys() - known):
-        raise UsageError(f"evaluate has no setting {listed(unknown)} for arrays. See `ocl evaluate --help`.")
+        raise UsageError(
+            f"evaluate has no setting {listed(unknown)} for arrays. See `ocl evaluate --help-all`."
+        )
     method, evaluation = MethodSettings.from_dict(settings), EvaluationSettings.from_dict(settings)
     running = RunSettings.from_dict(settings)
     if runs is None and not common_space:
@@ -95,17 +97,25 @@ def evaluate(
             OclWarning,
             stacklevel=2,
         )
-    with tempfile.TemporaryDirectory(prefix="ocl-") as folder:
-        data = Path(folder, "arrays")
-        labels = _write(data, _people(X, y, groups, runs), common_space)
-        has_rest = any((own == BACKGROUND).any() for own in labels)
-        inputs = InputSettings.from_dict(settings | {"ignore_conditions": (_REST,) * has_rest})
-        vocabulary = Vocabulary(inputs, site=None)
-        continuous = check_continuous(
-            vocabulary.labels(vocabulary.conditions(list(own[is_class(own)]))) for own in labels
-        )
-        out = Path(out_dir or (folder if running.dry_run else tempfile.mkdtemp(prefix="ocl-evaluation-")))
-        summary = workflow.evaluate(data, out, inputs, method, evaluation, running, progress=progress)
+    people = {name: _series(name, *arrays) for name, *arrays in _people(X, y, groups, runs)}
+    if not people:
+        raise DataError("X is empty. Give the samples of three or more participants.")
+    if common_space and len({one.grid.size for one in people.values()}) > 1:
+        raise DataError("With common_space=True, every participant needs the same number of columns.")
+    has_rest = any(_REST in one.cells for one in people.values())
+    inputs = InputSettings.from_dict(settings | {"ignore_conditions": (_REST,) * has_rest})
+    vocabulary = Vocabulary(inputs, site=None)
+    continuous = check_continuous(
+        vocabulary.labels(vocabulary.conditions(one.cells)) for one in people.values()
+    )
+    work_dir = running.work_dir and running.work_dir.absolute()
+    study = ArrayStudy(Path(), inputs, None, work_dir, people=people, common_space=common_space)
+    out = Path(out_dir or tempfile.mkdtemp(prefix="ocl-evaluation-"))
+    try:
+        summary = evaluate_study(study, out, method, evaluation, running, progress)
+    finally:
+        if not out_dir and not any(out.iterdir()):
+            out.rmdir()
     return summary | {"warnings": summary["warnings"] + continuous}
 
 
@@ -128,27 +138,22 @@ def _people(X: Any, y: Any, groups: Any, runs: Any) -> Iterator[Person]:
     yield from zip(names.values(), map(np.asarray, X), y, runs, strict=True)
 
 
-def _write(root: Path, people: Iterator[Person], common_space: bool) -> list[Labels]:
-    """Write the data set, and return each participant's labels."""
-    write_description(root, "Arrays")
-    written, widths = [], set()
-    for name, samples, labels, runs in people:
-        if samples.ndim != 2 or min(samples.shape) < 2 or samples.dtype.kind not in "iuf":
+def _series(name: str, samples: Array, labels: Any, runs: Any) -> ArraySeries:
+    if samples.ndim != 2 or min(samples.shape) < 2 or samples.dtype.kind not in "iuf":
+        raise DataError(
+            f"X of sub-{name} must be a samples x voxels matrix of numbers, but it is {samples.dtype} "
+            f"of shape {samples.shape}."
+        )
+    count, width = samples.shape
+    check_size(name, count, width)
+    cells = [_REST if label == BACKGROUND else label for label in as_labels(labels, count)]
+    if runs is not None:
+        runs = [plain_name(run) for run in as_labels(per_sample(runs, count, "runs", object), count)]
+        if set(runs) > {UNKNOWN}:
             raise DataError(
-                f"X of sub-{name} must be a samples x voxels matrix of numbers, but it is {samples.dtype} "
-                f"of shape {samples.shape}."
+                f"Sample {runs.index(UNKNOWN)} of sub-{name} has no run. Give every sample its run."
             )
-        count, width = samples.shape
-        check_size(name, count, width)
-        widths.add(width)
-        if common_space and len(widths) > 1:
-            raise DataError("With common_space=True, every participant needs the same number of columns.")
-        labels = as_labels(labels, count)
-        written.append(labels)
-        columns = {} if runs is None else {"run": as_labels(per_sample(runs, count, "runs", object), count)}
-        table = pd.DataFrame(columns | {"trial_type": np.where(labels == BACKGROUND, _REST, labels)})
-        entities = {"sub": name, "task": "arrays"} | ({"space": "common"} if common_space else {})
-        write_estimates(root, entities, VolumeGrid((width, 1, 1), np.eye(4)), samples, table)
-    if not widths:
-        raise DataError("X is empty. Give the samples of three or more participants.")
-    return written
+    grid = VolumeGrid((width, 1, 1), np.eye(4), unplaced="X is an array")
+    return ArraySeries(
+        (), grid, count, stored=samples, cells=cells, runs=runs if runs and UNKNOWN not in runs else None
+    )

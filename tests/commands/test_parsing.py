@@ -14,8 +14,6 @@ from ocl_cli.settings.base import flag
 from ocl_cli.settings.commands import ParticipantSettings
 from tests.cli import refuse, run
 
-AWAITED = {"quick"} - COMMANDS["evaluate"].options.keys()
-
 
 @pytest.mark.parametrize(
     "line",
@@ -93,15 +91,14 @@ def test_help_is_short_and_begins_with_examples(name, monkeypatch):
     assert len(text.splitlines()) <= 60 and text.splitlines()[3] == "Examples:"
     assert "--help-all" in text.splitlines()[-1]
     shown = re.findall(r"(?m)^  (--[a-z-]+)", text)
-    assert shown == [flag(option) for option in EVERYDAY[name] if option not in AWAITED]
+    assert shown == [flag(option) for option in EVERYDAY[name]]
     assert shown[:2] == ["--task", "--mask"] or "mask" not in COMMANDS[name].options
 
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_example_parses(name):
     for example in EXAMPLES[name].values():
-        words = [word for word in example.split() if word not in map(flag, AWAITED)]
-        assert parse([name, *words]).command.name == name
+        assert parse([name, *example.split()]).command.name == name
 
 
 def test_version():

@@ -13,7 +13,9 @@ GIVEN = np.array([0.5, 0.6, 0.7, 0.4, 0.5])
 
 
 def grid(method="ocl", given=None, **evaluation):
-    return grid_for(method, TrialSettings(**given or {}), EvaluationSettings(**evaluation), [FILM])
+    return grid_for(
+        method, TrialSettings(**given or {}), EvaluationSettings(**{"search": "quick"} | evaluation), [FILM]
+    )
 
 
 @pytest.mark.parametrize(
@@ -43,7 +45,9 @@ def test_the_quick_grid_covers_anchor_and_classifier_but_respects_the_user():
 
 
 def test_the_quick_search_does_not_try_estimates_without_fine_tuning():
-    tried = grid_for("ocl", TrialSettings(), EvaluationSettings(), [SimpleNamespace(kind="estimates")])
+    tried = grid_for(
+        "ocl", TrialSettings(), EvaluationSettings(search="quick"), [SimpleNamespace(kind="estimates")]
+    )
     assert [fit for fit, _ in tried] == [{}, {"alpha": 0.5}]
 
 

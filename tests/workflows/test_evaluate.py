@@ -73,7 +73,7 @@ def test_without_the_search_the_scores_are_those_of_classify(simulated, tmp_path
 def test_three_participants_get_search_baselines_controls_and_statistics(simulated, tmp_path):
     study = simulated(data="betaseries", participants=3, runs=5, signal=2)
     summary = succeed(
-        *command(study, tmp_path, "--calibration-run", 1, search=None, controls=None, baselines=None)
+        *command(study, tmp_path, "--calibration-run", 1, search="quick", controls=None, baselines=None)
     )
     rows = table(tmp_path / "group" / "scores.tsv")
     assert set(rows.method) == {"ocl", "linear", "voxels", "srm", "procrustes", "own", "self-training"}

@@ -80,3 +80,17 @@ def test_arrays_that_do_not_fit_together(lists):
         ocl_cli.evaluate(samples, labels, runs=runs, smooth=4)
     with pytest.warns(OclWarning, match="runs="):
         ocl_cli.evaluate(samples, labels, dry_run=True)
+
+
+def test_arrays_meet_the_guards_of_files_and_stay_as_they_were(lists, tmp_path):
+    samples, labels, runs = lists
+    with pytest.raises(DataError, match="sub-04 has the same images as sub-01"):
+        ocl_cli.evaluate([*samples[:3], samples[0]], [*labels[:3], labels[0]], runs=runs, **QUICK)
+    with pytest.raises(DataError, match="Sample 0 of sub-01 has no run"):
+        ocl_cli.evaluate(samples, labels, runs=[[None, *one[1:]] for one in runs])
+    given = [one.copy() for one in samples]
+    given[0][0] = np.nan
+    before = [one.copy() for one in given]
+    summary = ocl_cli.evaluate(given, labels, runs=runs, out_dir=tmp_path, quick=True, iterations=0, nprocs=1)
+    assert summary["above_chance"] is None and table(tmp_path / "group/scores.tsv").n_samples[0] == 17
+    assert all(np.array_equal(*pair, equal_nan=True) for pair in zip(given, before, strict=True))

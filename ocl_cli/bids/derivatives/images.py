@@ -26,7 +26,8 @@ def images_like(
     grid, found = recording.grid, []
     for entities, image in images(grid, values, voxels):
         if isinstance(grid, VolumeGrid):
-            _keep_codes(image, nib.load(recording.files[0].sources[0]))
+            for source in recording.images[:1]:
+                _keep_codes(image, nib.load(source))
         elif isinstance(grid, SurfaceGrid):
             for array, name in zip(image.darrays, names, strict=False):
                 array.meta["Name"] = _printable(name)

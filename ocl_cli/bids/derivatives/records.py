@@ -73,3 +73,8 @@ def spelt(value: Any) -> str:
     if value is None or value == []:
         return "unset"
     return " ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def data_set_name(root: Path) -> str:
+    """The `Name` in a data set's description; empty where there is none."""
+    return str(read_record(root / "dataset_description.json").get("Name") or "")

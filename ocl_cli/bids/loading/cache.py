@@ -19,7 +19,7 @@ STORE_FROM_BYTES = 8 * 2**20
 
 def masked(series: ImageSeries, region: Region, fwhm: float | None, work_dir: Path | None) -> Array:
     """(volumes, V) uncleaned values: from the work folder, if the image and the region are as they were."""
-    if work_dir is None:
+    if work_dir is None or not series.paths:
         return series.read(Sampler(series.grid, region.grid, region.voxels, fwhm))
     # The change time has a gzip file that was damaged in place read again, which finds the damage.
     files = [

@@ -58,7 +58,7 @@ def take_inventory(
     `parts` numbers the scans of the shared task, and `masks` keeps those that were laid on a grid.
     """
     name, problems, scans = selection.name, Problems(), (*selection.main, *selection.calibration)
-    series: dict[Scan, ImageSeries] = problems.each(Scan.open, selection.scans)
+    series: dict[Scan, ImageSeries] = problems.each(lambda scan: scan.open(), selection.scans)
     is_film = selection.main[0].task == (inputs.shared_task or "-").removeprefix("task-")
     inputs = replace(inputs, samples="volumes") if is_film else inputs
     if inputs.samples == "volumes":

@@ -61,6 +61,11 @@ class Recording:
         return replace(self, participant=participant, files=files, regions={})
 
     @property
+    def images(self) -> list[Path]:
+        """The first source of each file. Arrays that were given in Python have none."""
+        return [path for file in self.files for path in file.sources[:1]]
+
+    @property
     def labelled(self) -> Labelled:
         """The participant as training data."""
         return Labelled(self.participant.fitted, self.labels[self.participant.fitted_rows])

@@ -23,7 +23,7 @@ from ocl_cli.bids.query.layout import Dataset
 from ocl_cli.bids.query.scans import Scan
 from ocl_cli.errors import DataError, MissingInputError, OclError, UsageError
 from ocl_cli.findings import Problems, Remarks
-from ocl_cli.imaging.images import Concatenation, ImageSeries
+from ocl_cli.imaging.images import ArraySeries, Concatenation, ImageSeries
 from ocl_cli.participant import Array, Labels, unknown_labels
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.signal.cleaning import Cleaner, make_cleaner
@@ -146,6 +146,9 @@ class RunReader:
     def _estimates(self, scan: Scan, series: ImageSeries) -> Run:
         every, column = np.ones(series.volumes, dtype=bool), self.inputs.label_column
         run = Run(scan, series, every, unknown_labels(series.volumes), every, np.arange(series.volumes), {})
+        if isinstance(series, ArraySeries):
+            labels = self.vocabulary.labels(self.vocabulary.conditions(series.cells))
+            return replace(run, labels=labels, parts=series.runs, cells=series.cells)
         if isinstance(series, Concatenation):
             if column != "trial_type":
                 raise UsageError(f"{scan.file.path} has its class in its name. Drop --label-column {column}.")
