@@ -1,4 +1,6 @@
 from dataclasses import replace
+from itertools import combinations
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -6,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import orthogonal_procrustes
 from scipy.stats import ortho_group
+from sklearn.svm import LinearSVC
 
-from ocl_cli.evaluation.baselines import BASELINES, own, templates
+from ocl_cli.errors import DataError
+from ocl_cli.evaluation.baselines import BASELINES, own, solvers, templates
 from ocl_cli.evaluation.baselines.procrustes import procrustes_template
 from ocl_cli.evaluation.baselines.srm import srm_template
-from ocl_cli.evaluation.baselines.svm import fit_svm
 from ocl_cli.evaluation.cross_validation.folds import Fold
 from ocl_cli.evaluation.cross_validation.tasks import FoldTask, run_task
 from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
@@ -90,7 +93,7 @@ def test_noise_in_a_shared_order_scores_chance(method, labelled):
     assert np.mean([accuracy(method, cohort, fold) for fold in folds]) < 1 / 3 + 0.08
 
 
-def test_an_infeasible_nu_is_lowered(labelled):
+def test_the_largest_nu_copes_with_a_rare_class(labelled):
     people = labelled(anatomy="common", shared_anatomy=0.9, signal=3, trials=8)
     rare = [one.take((one.labels != "class01") | (np.cumsum(one.labels == "class01") < 3)) for one in people]
     assert accuracy("voxels", cohort_of(rare), nu=1.0) > 0.6
@@ -110,10 +113,10 @@ def test_the_training_proportions_are_expected_unless_they_are_free(method, clas
     assert np.mean(free.predicted == "class01") < np.mean(expected.predicted == "class01")
 
 
-@pytest.mark.parametrize("broken", ["fit_ridge", "fit_svm"])
+@pytest.mark.parametrize("broken", ["_ridge", "_svm"])
 def test_own_takes_the_decoder_that_wins_on_its_training_runs(broken, labelled, monkeypatch):
     fit = getattr(own, broken)
-    monkeypatch.setattr(own, broken, lambda rows, labels, *nu: fit(rows, np.roll(labels, 1, axis=0), *nu))
+    monkeypatch.setattr(own, broken, lambda *problem, **nu: -fit(*problem, **nu))
     assert accuracy("own", cohort_of(labelled(signal=3, runs=4, trials=4))) > 0.9
 
 
@@ -139,11 +142,36 @@ def test_obstacles_name_the_remedy():
     assert obstacle("own", scorable(list("abab"), runs=[0, 0, 1, 1]), []) is None
 
 
-@pytest.mark.parametrize(("distance", "is_raised"), [(0.5, True), (6.0, False)])
-def test_the_svm_gets_a_larger_nu_only_where_classes_overlap(distance, is_raised):
-    labels = np.arange(1000) % 2
-    samples = np.random.default_rng(0).standard_normal((1000, 50))
-    samples[:, 0] += distance * labels
-    fitted = fit_svm(samples @ samples.T, labels, 0.5)
-    assert (fitted.nu > 0.5) == is_raised and not fitted.fit_status_
-    assert (fitted.predict(samples @ samples.T) == labels.astype(str)).mean() > 0.6
+@given(
+    seed=st.integers(0, 999),
+    sizes=st.lists(st.integers(1, 25), min_size=2, max_size=4),
+    width=st.sampled_from([1, 5, 30, 120]),
+    distance=st.sampled_from([0, 1, 4]),
+    nu=st.sampled_from([0.05, 0.2, 0.5, 0.9]),
+)
+def test_each_pair_of_classes_gets_scikit_learns_svm(seed, sizes, width, distance, nu):
+    generator = np.random.default_rng(seed)
+    labels = generator.permutation(np.repeat(range(len(sizes)), sizes))
+    samples = generator.standard_normal((len(labels), width))
+    samples += distance * generator.standard_normal((len(sizes), width))[labels]
+    power, expected = np.mean(samples**2) * width, np.zeros((len(labels), len(sizes), len(sizes)))
+    for first, second in combinations(range(len(sizes)), 2):
+        rows = np.isin(labels, [first, second])
+        cost = (1 - nu) / nu / (2 * power * np.sqrt(rows.sum() / width + 1 / 4))
+        peer = LinearSVC(
+            C=cost, class_weight="balanced", intercept_scaling=power**0.5 / 2, dual=False, tol=1e-9
+        )
+        expected[:, first, second] = peer.fit(samples[rows], labels[rows] == first).decision_function(samples)
+    expected, design = expected - expected.mT, solvers.design_of(samples.astype(np.float32))
+    for tolerance, error in ((solvers._TOLERANCE, 0.3), (1e-3, 0.01)):
+        with patch.object(solvers, "_TOLERANCE", tolerance):
+            margins = solvers.Svm(design, width, labels, nu).margins(design)
+        assert np.linalg.norm(margins - expected) < error * np.linalg.norm(expected) + 1e-4
+
+
+@pytest.mark.parametrize("width", [2, 20])
+def test_the_svm_favours_no_class_in_blank_samples_and_refuses_a_single_class(width):
+    design = solvers.design_of(np.zeros((9, width), np.float32))
+    assert np.allclose(solvers.Svm(design, width, np.arange(9) % 2, 0.5).margins(design), 0, atol=1e-5)
+    with pytest.raises(DataError, match="fewer than two classes"):
+        solvers.Svm(design, width, np.zeros(9, int), 0.5)

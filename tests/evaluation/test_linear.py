@@ -1,3 +1,4 @@
+import gc
 from dataclasses import replace
 from itertools import product
 
@@ -11,6 +12,7 @@ from ocl_cli.evaluation.baselines import features
 from ocl_cli.evaluation.baselines.linear import predict_linear
 from ocl_cli.evaluation.baselines.proportions import balanced_logits
 from ocl_cli.evaluation.statistics import balanced_accuracy
+from ocl_cli.method.voxels import columns_of, common_voxels
 from ocl_cli.participant import UNKNOWN, Labelled, is_class
 from ocl_cli.settings.evaluation import TrialSettings
 from tests.evaluation.helpers import scorable
@@ -75,11 +77,38 @@ def test_balanced_logits_give_the_shares(seed, count):
     )
 
 
-@given(st.lists(st.integers(0, 3), min_size=1, max_size=12))
-def test_pairs_from_one_run_count_for_nothing(runs):
-    runs, (samples, values) = np.array(runs), np.random.default_rng(0).standard_normal((2, len(runs), 4))
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=12), st.sampled_from([1, 201]))
+def test_pairs_from_one_run_count_for_nothing(runs, repeats):
+    runs = np.resize(runs, max(len(runs), repeats))
+    samples, values = np.random.default_rng(0).standard_normal((2, len(runs), 4))
     expected = (samples @ samples.T * (runs[:, None] != runs)) @ values
-    assert np.allclose(features.across_runs(samples, runs, values), expected)
+    assert np.allclose(features.across_runs(samples, runs)(values), expected)
+
+
+def test_folds_share_products_although_their_voxels_differ():
+    generator, people = np.random.default_rng(0), []
+    for lacking in range(4):
+        one = scorable(list("abc") * 2, samples=generator.standard_normal((6, 39), np.float32)).participant
+        people.append(replace(one, voxels=generator.permutation(np.delete(np.arange(40), lacking))))
+    for fold in (people[1:], people[:3], people[::-1]):
+        voxels, rows = common_voxels(fold), [np.arange(index % 3, 6) for index in range(len(fold))]
+        pooled = np.vstack(
+            [
+                features.whitened(one)[np.ix_(own, columns_of(one, voxels)[0])]
+                for one, own in zip(fold, rows, strict=True)
+            ]
+        )
+        assert np.allclose(features.whitened.gram(fold, rows, voxels), pooled @ pooled.T, atol=1e-5)
+
+
+def test_features_are_kept_within_a_budget_that_participants_give_back(monkeypatch):
+    gc.collect()
+    monkeypatch.setattr(features.Features, "_free_bytes", 100)
+    ones = features.Features(lambda one: np.ones(10))
+    first, second = (scorable(["a"]).participant for _ in range(2))
+    assert ones(first) is ones(first) and ones(second) is not ones(second)
+    del first
+    assert ones(second) is ones(second)
 
 
 def test_volumes_gain_from_smoothing_and_unusable_ones_count_for_nothing(labelled):

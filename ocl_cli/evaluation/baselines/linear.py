@@ -1,11 +1,11 @@
 """The `linear` baseline: whitening, a pooled ridge, the proportions prior, and adaptation across runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array
 from scipy.special import softmax
 
 from ocl_cli.errors import DataError
@@ -13,12 +13,13 @@ from ocl_cli.evaluation.baselines import features
 from ocl_cli.evaluation.baselines.proportions import (
     balanced_logits,
     labelled_rows,
+    numbered,
     open_rows,
     state_shares,
     unit_spread,
 )
-from ocl_cli.evaluation.baselines.ridge import centred_one_hot, fit_ridge
 from ocl_cli.evaluation.baselines.smoothing import Smoothing
+from ocl_cli.evaluation.baselines.solvers import centred_one_hot, design_of, fit_ridge, is_wide, on_features
 from ocl_cli.evaluation.cohort import Scorable
 from ocl_cli.evaluation.methods import Answer, Changes, Method
 from ocl_cli.method.numerics.smoothing import Smoother
@@ -75,13 +76,12 @@ class Linear(Method):
         known = unknown_labels(len(participant)) if known is None else known
         (states, shares), runs = self._state_shares, participant.runs
         prior = shares if self.expects_proportions(self.settings) else None
-        given = labelled_rows(participant, known) & np.isin(known, states)
-        unknown, clamped = open_rows(participant, np.where(given, known, UNKNOWN)), known[:, None] == states
+        clamped = (known[:, None] == states) & participant.usable[:, None]
+        given = clamped.any(axis=1)
+        unknown = open_rows(participant, np.where(given, known, UNKNOWN))
         fitted = participant.usable & participant.fitted_rows
-        samples, smoother = (
-            self._whitened(participant),
-            time_smoother(participant, self.settings.smoothing_width),
-        )
+        samples = self._whitened(participant)
+        smoother = time_smoother(participant, self.settings.smoothing_width)
         scores, weight = np.zeros(clamped.shape), _CALIBRATED_OWN_WEIGHT if given.any() else _OWN_WEIGHT
         if self._voxels is not None and participant.space == self.training[0].participant.space:
             pooled = features.on_voxels(participant, samples, self._voxels) @ self._weights
@@ -89,7 +89,7 @@ class Linear(Method):
         elif not given.any():
             raise DataError(_NEEDS)
         if given.any():
-            correlation = scores[clamped & given[:, None]].mean() / np.sqrt(len(states) - 1)
+            correlation = scores[clamped].mean() / np.sqrt(len(states) - 1)
             own = _calibration_scores(samples, runs, known, given, unknown, states)
             own = unit_spread(smoother(own), unknown)
             # A few labels cannot show that the group is of no use.
@@ -97,10 +97,11 @@ class Linear(Method):
                 max(correlation, 1 / given.sum()) * scores + _CALIBRATION_WEIGHT * own, unknown
             )
         logits = balanced_logits(scores, unknown, prior)
+        across_runs = features.across_runs(samples, runs)
         for _ in range(_ROUNDS if len(np.unique(runs[fitted])) > 1 else 0):
             soft = np.where(given[:, None], clamped, softmax(logits, axis=1))
             soft = (soft - soft[fitted].mean(axis=0)) * fitted[:, None]
-            own = smoother(features.across_runs(samples, runs, soft))
+            own = smoother(across_runs(soft))
             logits = balanced_logits(scores + weight * unit_spread(own, unknown), unknown, prior)
         return Answer.best_of(logits, states)
 
@@ -124,22 +125,26 @@ class Linear(Method):
     def _weights(self) -> Array:
         """(V, k) the pooled ridge. If the rows are too many to hold, neighbours of one state are summed."""
         assert self._voxels is not None
-        (states, shares), width = self._state_shares, len(self._voxels)
+        voxels, people = self._voxels, [one.participant for one in self.training]
         chosen = [np.flatnonzero(labelled_rows(one.participant, one.labels)) for one in self.training]
-        labels = np.concatenate([one.labels[rows] for one, rows in zip(self.training, chosen, strict=True)])
+        labels = [one.labels[rows] for one, rows in zip(self.training, chosen, strict=True)]
+        numbers, shares, width = numbered(np.concatenate(labels))[1], self._state_shares[1], len(voxels)
+        targets, design = (np.eye(len(shares)) - shares)[numbers], None
         most = features.MOST_VALUES // width
-        groups = _groups(labels, most if width <= features.MOST_SAMPLES else min(most, features.MOST_SAMPLES))
-        _, first, sizes = np.unique(groups, return_index=True, return_counts=True)
-        # Dividing a sum by the root of its size keeps the products of samples and labels exact.
-        pooled, start = np.zeros((len(sizes), width), np.float32), 0
-        for one, rows in zip(self.training, chosen, strict=True):
-            own, start = groups[start : start + len(rows)], start + len(rows)
-            places, place = np.unique(own, return_inverse=True)
-            shape = len(places), len(one.labels)
-            summing = csr_array((sizes[own].astype(np.float32) ** -0.5, (place, rows)), shape)
-            sums = summing @ self._whitened(one.participant)
-            pooled[places] += features.on_voxels(one.participant, sums, self._voxels)
-        return fit_ridge(pooled, ((labels[first, None] == states) - shares) * np.sqrt(sizes)[:, None])
+        most = most if width <= features.MOST_SAMPLES else min(most, features.MOST_SAMPLES)
+        parts = (
+            features.on_voxels(one, self._whitened(one), voxels)[rows]
+            for one, rows in zip(people, chosen, strict=True)
+        )
+        if len(numbers) > most:
+            pooled, targets = _summed(parts, targets, _groups(numbers, most), width)
+        else:
+            pooled, start = np.empty((len(numbers), width), np.float32), 0
+            for part in parts:
+                pooled[start : (start := start + len(part))] = part
+            if is_wide(*pooled.shape) and not self.settings.keep_voxels:
+                design = features.whitened.gram(people, chosen, voxels)
+        return on_features(pooled, fit_ridge(design_of(pooled) if design is None else design, width, targets))
 
 
 def predict_linear(
@@ -152,7 +157,19 @@ def predict_linear(
     return Linear(training, settings or TrialSettings()).predict(participant, known)
 
 
-def _groups(labels: Labels, most: int) -> Array:
+def _summed(parts: Iterable[Array], targets: Array, groups: Array, width: int) -> tuple[Array, Array]:
+    """Each group's sums of samples and of targets, over the root of its size: their products stay exact."""
+    sizes, start = np.bincount(groups), 0
+    summing = csc_array((sizes[groups].astype(np.float32) ** -0.5, (groups, np.arange(len(groups)))))
+    pooled = np.zeros((len(sizes), width), np.float32)
+    for part in parts:
+        places = np.unique(groups[start : start + len(part)])
+        pooled[places] += summing[:, start : start + len(part)][places] @ part
+        start += len(part)
+    return pooled, summing @ targets
+
+
+def _groups(labels: Array, most: int) -> Array:
     """(N,) numbers that cut each state's rows into equal stretches, about `most` in all."""
     groups, start = np.empty(len(labels), int), 0
     for state in np.unique(labels):
@@ -173,9 +190,9 @@ def _calibration_scores(
     for tested in (~np.isin(runs, calibration_runs), *(runs == run for run in calibration_runs)):
         taught = given if np.array_equal(given, wanted & tested) else given & ~tested
         if taught.any() and (wanted | ~given)[tested].any():
-            scores[tested] = samples[tested] @ fit_ridge(
-                samples[taught], centred_one_hot(known[taught], states)
-            )
+            rows, targets = samples[taught], centred_one_hot(known[taught], states)
+            coefficients = fit_ridge(design_of(rows), rows.shape[1], targets)
+            scores[tested] = samples[tested] @ on_features(rows, coefficients)
     return scores
 
 

@@ -3,20 +3,25 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
+import pandas as pd
 
-from ocl_cli.method.numerics.sinkhorn import as_odds, sinkhorn
 from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, Participant
 
 _INVERSE_TEMPERATURE = 3.0
 _SINKHORN_PASSES = 30
 
 
+def numbered(labels: Labels) -> tuple[Array, Array]:
+    """The sorted states (the classes, and the background if there is any), and each label's number."""
+    numbers, states = pd.factorize(labels, sort=True)  # It hashes, where NumPy would sort all the strings.
+    return np.asarray(states, object), numbers
+
+
 def state_shares(training: Sequence[Labelled]) -> tuple[Array, Array]:
-    """The sorted states (the classes, and the background if there is any) and the share of each."""
-    labels = np.concatenate([one.labels[labelled_rows(one.participant, one.labels)] for one in training])
-    states, counts = np.unique(labels.astype(str), return_counts=True)
-    return states.astype(object), counts / counts.sum()
+    """The sorted states and the share of each."""
+    labels = [one.labels[labelled_rows(one.participant, one.labels)] for one in training]
+    states, numbers = numbered(np.concatenate(labels))
+    return states, np.bincount(numbers) / len(numbers)
 
 
 def labelled_rows(participant: Participant, labels: Labels | None) -> Array:
@@ -59,5 +64,10 @@ def balanced_logits(scores: Array, rows: Array, shares: Array | None) -> Array:
     logits = _INVERSE_TEMPERATURE * scores.astype(np.float64)
     if shares is None:
         return logits
-    odds = as_odds(torch.tensor(logits[rows]))
-    return logits + sinkhorn(odds, torch.tensor(shares * len(odds)), _SINKHORN_PASSES).log().numpy()
+    odds = logits[rows].T.copy()
+    odds = np.exp(np.maximum(odds - odds.max(axis=0), -30))
+    relative, gains = odds / (shares[:, None] * odds.shape[1]), np.ones(len(shares))
+    for _ in range(_SINKHORN_PASSES):
+        # The last term bounds the step of a state that no sample favours.
+        gains = np.reciprocal(relative.dot(np.reciprocal(gains.dot(odds))) + 1e-6 / gains)
+    return logits + np.log(gains)

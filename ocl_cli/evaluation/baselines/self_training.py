@@ -40,9 +40,10 @@ class SelfTraining(Method):
         states, unknown = np.unique(known[given]), participant.usable & participant.fitted_rows & ~given
         soft = ((known[:, None] == states) & given[:, None]).astype(float)
         runs, ones = np.where(given, participant.runs.min() - 1, participant.runs), np.ones((len(known), 1))
+        products, counts = across_runs(samples, runs), across_runs(ones, runs)
         for _ in range(_ROUNDS):
             # The given samples count as a run of their own, so that every other sample is compared with them.
-            similarity = across_runs(samples, runs, soft) / (across_runs(ones, runs, soft) + 1e-12)
+            similarity = products(soft) / (counts(soft) + 1e-12)
             if not unknown.any():
                 break
             likelihood = softmax(_INVERSE_TEMPERATURE * unit_spread(similarity, unknown)[unknown], axis=1)

@@ -13,7 +13,7 @@ from ocl_cli.evaluation.baselines.templates import (
 )
 from ocl_cli.evaluation.methods import Changes
 from ocl_cli.method.outline import Outline
-from ocl_cli.participant import Array
+from ocl_cli.participant import BACKGROUND, Array
 from ocl_cli.settings.evaluation import TrialSettings
 
 _ITERATIONS = 10
@@ -32,8 +32,10 @@ class SharedResponse(TemplateAlignment):
 
     @property
     def features(self) -> int:
-        """Without a stimulus, as many as centred class means span."""
-        return self.settings.srm_features if len(self._moments) else max(len(self._classes) - 1, 1)
+        """Without a stimulus, as many as the class means span: one fewer where they alone are centred."""
+        if len(self._moments):
+            return self.settings.srm_features
+        return max(len(self._classes) - (BACKGROUND not in self._shares), 1)
 
     def fit_template(self, matrices: list[Array]) -> Array:
         return srm_template(matrices, self.features)

@@ -104,7 +104,7 @@ def orthogonal_map(rows: Array, template: Array) -> Array:
     -------
     array of shape (V, d)
     """
-    cross = rows.T.astype(np.float64) @ template
+    cross = rows.T.astype(np.float64, copy=False) @ template
     values, vectors = _eigen(cross.T @ cross)
     return cross @ ((vectors / np.sqrt(values)) @ vectors.T)
 
@@ -120,9 +120,9 @@ def compact(matrix: Array) -> Array:
 
 def principal_components(matrices: Sequence[Array], count: int) -> Array:
     """The leading components of all participants' columns together."""
-    joined = np.hstack(matrices)
+    joined = np.hstack(matrices, dtype=np.float32)
     vectors, values, _ = randomized_svd(joined, min(count, *joined.shape), random_state=0)
-    return vectors * values / np.sqrt(len(matrices))
+    return vectors.astype(np.float64) * values / np.sqrt(len(matrices))
 
 
 def _eigen(symmetric: Array) -> tuple[Array, Array]:

@@ -1,5 +1,7 @@
 """The `voxels` baseline."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ocl_cli.evaluation.baselines.features import amplitudes
@@ -13,11 +15,16 @@ class Voxels(PooledSvm):
     description = "a linear SVM on voxels, with no alignment"
 
     def embed(self, participant: Participant, known: Labels | None = None) -> Array:
+        values = self._on_fold_voxels(participant, amplitudes(participant))
         fewest = min(len(one.participant.voxels) for one in self.training)
         width = fewest if self._voxels is None else len(self._voxels)
-        values = self._on_fold_voxels(participant, amplitudes(participant))[:, :width]
-        return np.pad(values, ((0, 0), (0, width - values.shape[1])))
+        missing = width - values.shape[1]
+        return np.pad(values, ((0, 0), (0, missing))) if missing > 0 else values[:, :width]
 
     def reconstruct(self, participant: Participant, others: Array) -> Array | None:
         """Anatomy alone: the others' mean in each voxel."""
         return None if self._voxels is None else self._on_own_voxels(participant, others)
+
+    def _kept_gram(self, rows: Sequence[Array]) -> Array | None:
+        people = [one.participant for one in self.training]
+        return None if self._voxels is None else amplitudes.gram(people, rows, self._voxels)
