@@ -6,14 +6,15 @@ participant's predictions and permutes the true labels, in the units in which th
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from ocl_cli.bids.metadata.labels import stretches
 from ocl_cli.evaluation.cohort import Scorable, seed_for
 from ocl_cli.evaluation.statistics.inference import DEPENDENCE
-from ocl_cli.evaluation.statistics.scores import balanced_accuracy
 from ocl_cli.participant import Array, is_class
 
 ALARM_LEVEL = 0.01
@@ -50,31 +51,49 @@ def above_chance(pairs: Sequence[tuple[Scorable, Array]], control: str, seed: in
     the null distribution, since the corrected level lies beyond what counting permutations could resolve.
     """
     generator = np.random.default_rng(seed)
-    null = np.array([_null_scores(one, predicted, control, generator) for one, predicted in pairs])
-    observed = sum(balanced_accuracy(one.truth, predicted) for one, predicted in pairs)
-    expected, variance = null.mean(axis=1).sum(), null.var(axis=1).sum()
+    scores = np.array([_permuted_scores(one, predicted, control, generator) for one, predicted in pairs])
+    observed, null = scores[:, 0].sum(), scores[:, 1:]
+    centred = null - null.mean(axis=1, keepdims=True)
+    expected, variance = null.sum() / _PERMUTATIONS, np.vdot(centred, centred) / _PERMUTATIONS
     if variance < 1e-12:
         return expected / len(pairs), 1.0
-    skew = ((null - null.mean(axis=1, keepdims=True)) ** 3).mean(axis=1).sum() / variance**1.5
+    skew = np.vdot(centred, centred**2) / _PERMUTATIONS / variance**1.5
     z = (observed - expected) / np.sqrt(DEPENDENCE * variance)
     return expected / len(pairs), float(stats.pearson3.sf(z, max(skew, 0)))
 
 
-def _null_scores(one: Scorable, predicted: Array, control: str, generator: np.random.Generator) -> Array:
-    """Balanced accuracies of the predictions under permuted labels."""
-    classes, truth = np.unique(one.truth, return_inverse=True)
+def _permuted_scores(one: Scorable, predicted: Array, control: str, generator: np.random.Generator) -> Array:
+    """The predictions' balanced accuracy under the true labels, and then under each permutation of them."""
+    truth, classes = pd.factorize(one.labels[one.scored])
     # On noise nothing may be decodable, not even the run. Permuted labels are random only within runs.
     units = _events(one) if control == "permuted" else _blocks(one)
-    _, first, unit = np.unique(units[one.scored], return_index=True, return_inverse=True)
+    _, first, unit, sizes = np.unique(
+        units[one.scored], return_index=True, return_inverse=True, return_counts=True
+    )
     strata = one.participant.runs[one.scored][first] * (control == "permuted")
-    shuffled = np.tile(truth[first], (_PERMUTATIONS, 1))
-    for stratum in np.unique(strata):
-        shuffled[:, strata == stratum] = generator.permuted(shuffled[:, strata == stratum], axis=1)
-    recalls = []
-    for index, name in enumerate(classes):
-        shows = shuffled == index
-        recalls.append(shows @ np.bincount(unit, predicted == name) / (shows @ np.bincount(unit)))
-    return np.mean(recalls, axis=0)
+    numbers = {name: number for number, name in enumerate(classes)}
+    guesses = np.array([numbers.get(name, len(classes)) for name in predicted.tolist()])
+    hits = np.zeros((len(classes) + 1, len(first)), np.float32)
+    np.add.at(hits, (guesses, unit), 1)
+    right, shown = np.zeros((2, len(classes), _PERMUTATIONS), np.float32)
+    for index, stratum in enumerate(np.unique(strata)):
+        # Each unit's label goes to another unit. The shuffle and the roll keep the draws independent.
+        members = generator.permutation(np.flatnonzero(strata == stratum))
+        labels, orders = truth[first[members]], np.roll(_orders(len(members)), index, axis=1)
+        shows = (np.arange(len(classes))[:, None] == labels).astype(np.float32)
+        right += shows @ hits[:, members].take(labels[:, None] * len(members) + orders)
+        shown += shows @ (
+            sizes[members].astype(np.float32).take(orders) if np.ptp(sizes) else sizes[members, None]
+        )
+    observed = np.bincount(truth, guesses == truth) / np.bincount(truth)
+    return np.append(observed.mean(), (right / shown).mean(axis=0, dtype=float))
+
+
+@lru_cache(32)
+def _orders(count: int) -> Array:
+    """(count, permutations) with a random order in each column. All tests share them."""
+    numbers = np.arange(count, dtype=np.min_scalar_type(count))
+    return np.random.default_rng(count).permuted(numbers[:, None].repeat(_PERMUTATIONS, axis=1), axis=0)
 
 
 def _exchanged(labels: Array, events: Array, generator: np.random.Generator) -> Array:
@@ -85,7 +104,7 @@ def _exchanged(labels: Array, events: Array, generator: np.random.Generator) -> 
 def _events(one: Scorable) -> Array:
     """(T,) a number for each event of each run. A sample that belongs to none is its own."""
     events = np.where(one.events >= 0, one.events, -1 - np.arange(len(one.events)))
-    return np.unique(np.stack([one.participant.runs, events]), axis=1, return_inverse=True)[1].ravel()
+    return one.participant.runs.astype(np.int64) * (np.ptp(events) + 1) + events
 
 
 def _blocks(one: Scorable) -> Array:
