@@ -51,19 +51,16 @@ def crossnobis(samples: Array, labels: Array, runs: Array, scales: Array) -> tup
     runs : (k, k) how many runs have both classes, where the other runs have them too.
     """
     shows = labels == np.arange(labels.max() + 1)[:, None]
-    centre = samples.mean(axis=0)
-
-    def sums(run: int) -> Array:
-        return shows[:, runs == run] @ (samples[runs == run] - centre).astype(float)
-
-    total, count = sum(map(sums, np.unique(runs))), np.zeros((len(shows),) * 2, int)
+    centred = samples - samples.mean(axis=0)
+    total, count = shows.astype(centred.dtype) @ centred, np.zeros((len(shows),) * 2, int)
     distances = np.zeros((len(scales), *count.shape))
     for run in np.unique(runs):
-        own, inside, outside = sums(run), shows[:, runs == run].sum(1), shows[:, runs != run].sum(1)
-        tested, others = own / np.maximum(inside, 1)[:, None], (total - own) / np.maximum(outside, 1)[:, None]
+        own = shows[:, runs == run].astype(centred.dtype) @ centred[runs == run]
+        inside, outside = shows[:, runs == run].sum(1), shows[:, runs != run].sum(1)
+        others, sizes = total - own, np.maximum(np.outer(inside, outside), 1) * samples.shape[1]
         both = np.outer(inside * outside, inside * outside) > 0
         for distance, scale in zip(distances, scales, strict=True):
-            products = tested * scale**2 @ others.T / samples.shape[1]
+            products = own * scale**2 @ others.T / sizes
             distance += both * (
                 np.add.outer(products.diagonal(), products.diagonal()) - products - products.T
             )

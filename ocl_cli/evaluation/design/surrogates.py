@@ -7,6 +7,8 @@ and with many voxels a decoder finds that.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import linalg
@@ -22,6 +24,22 @@ TRANSIENT_SECONDS = (4.0, 12.0, 36.0)
 
 _WHITE_FLOOR = 1e-3  # Keeps the covariance of filtered data invertible.
 _FINE_STEP, _RESPONSE_SECONDS = 0.1, 32.0
+_MOST_KEPT_BYTES = 2**28
+
+
+class _Split(NamedTuple):
+    """What all draws of a run's E samples share. Its n columns are the voxels or, if fewer, the volumes."""
+
+    explained: Array
+    """(E, n) the samples that the design explains."""
+    residual: Array
+    """(U, n) the whitened residual of the U usable volumes."""
+    colouring: Array
+    """(E, U) turns an exchanged residual into samples."""
+
+
+_splits: WeakKeyDictionary["RunModel", _Split] = WeakKeyDictionary()
+"""Kept apart from the models, which are sent to other processes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,19 +70,34 @@ class RunModel:
         flips their signs, and c restores the variance that the second projection takes. All voxels are
         treated alike, which keeps their covariance.
         """
-        usable = np.flatnonzero(self.design.usable)
-        mixing = np.eye(len(self.stored))
+        if (split := _splits.get(self)) is None:
+            split = self._split()
+            if sum(part.nbytes for one in (split, *_splits.values()) for part in one) <= _MOST_KEPT_BYTES:
+                _splits[self] = split
+        noise = generator.permutation(split.residual)
+        noise *= generator.choice(np.array([-1, 1], np.float32), (len(noise), 1))
+        drawn = split.explained + split.colouring @ noise
+        return drawn @ np.asarray(self.volumes) if self._is_wide else drawn
+
+    @property
+    def _is_wide(self) -> bool:
+        return self.volumes.shape[1] > self.volumes.shape[0]
+
+    def _split(self) -> _Split:
+        usable, length = np.flatnonzero(self.design.usable), len(self.stored)
+        columns = np.eye(length) if self._is_wide else np.asarray(self.volumes)
+        sampling = np.eye(length)[self.stored] if self.weights is None else self.weights
+        sampling = self.cleaner.through(sampling * self.cleaner.usable)
+        explained = sampling[:, ~self.design.usable] @ columns[~self.design.usable]
+        residual, colouring = columns[usable], sampling[:, usable]
         if count := len(usable):
             colour = linalg.cholesky(self.autocovariance[np.abs(usable[:, None] - usable)], lower=True)
-            white = linalg.solve_triangular(colour, np.eye(count), lower=True)
-            basis = np.linalg.qr(white @ self.design.basis[usable])[0]
-            explained = basis @ (basis.T @ white)
-            noise = generator.permutation(white - explained) * generator.choice([-1, 1], (count, 1))
-            noise = (noise - basis @ (basis.T @ noise)) * np.sqrt(count / (count - basis.shape[1]))
-            mixing[np.ix_(usable, usable)] = colour @ (explained + noise)
-        mixing = self.cleaner.clean(mixing) * self.cleaner.usable[:, None]
-        mixing = mixing[self.stored] if self.weights is None else self.weights @ mixing
-        return mixing.astype(np.float32) @ np.asarray(self.volumes)
+            basis = np.linalg.qr(linalg.solve_triangular(colour, self.design.basis[usable], lower=True))[0]
+            white, colouring = linalg.solve_triangular(colour, residual, lower=True), colouring @ colour
+            fitted, along = basis.T @ white, colouring @ basis
+            explained, residual = explained + along @ fitted, white - basis @ fitted
+            colouring = (colouring - along @ basis.T) * np.sqrt(count / (count - basis.shape[1]))
+        return _Split(*(np.ascontiguousarray(part, np.float32) for part in (explained, residual, colouring)))
 
 
 def model_run(run: Run, cleaner: Cleaner, volumes: Matrix, weights: Array | None, hrf: str) -> RunModel:
