@@ -161,7 +161,9 @@ def test_each_pair_of_classes_gets_scikit_learns_svm(seed, sizes, width, distanc
         peer = LinearSVC(
             C=cost, class_weight="balanced", intercept_scaling=power**0.5 / 2, dual=False, tol=1e-9
         )
-        expected[:, first, second] = peer.fit(samples[rows], labels[rows] == first).decision_function(samples)
+        scores = peer.fit(samples[rows], labels[rows] == first).decision_function(samples)
+        gap = scores[labels == first].mean() - scores[labels == second].mean()
+        expected[:, first, second] = scores / max(gap / 2, 1e-3)
     expected, design = expected - expected.mT, solvers.design_of(samples.astype(np.float32))
     for tolerance, error in ((solvers._TOLERANCE, 0.3), (1e-3, 0.01)):
         with patch.object(solvers, "_TOLERANCE", tolerance):
@@ -172,6 +174,6 @@ def test_each_pair_of_classes_gets_scikit_learns_svm(seed, sizes, width, distanc
 @pytest.mark.parametrize("width", [2, 20])
 def test_the_svm_favours_no_class_in_blank_samples_and_refuses_a_single_class(width):
     design = solvers.design_of(np.zeros((9, width), np.float32))
-    assert np.allclose(solvers.Svm(design, width, np.arange(9) % 2, 0.5).margins(design), 0, atol=1e-5)
+    assert np.allclose(solvers.Svm(design, width, np.arange(9) % 2, 0.5).margins(design), 0, atol=1e-3)
     with pytest.raises(DataError, match="fewer than two classes"):
         solvers.Svm(design, width, np.zeros(9, int), 0.5)

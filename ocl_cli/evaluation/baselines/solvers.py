@@ -13,7 +13,7 @@ from ocl_cli.participant import Array
 _WIDE_PENALTY = 10
 _LEAST_NU, _MOST_NU = 0.01, 0.99
 _MOST_STEPS, _TOLERANCE = 100, 0.2
-_CONSTANT = 0.5
+_CONSTANT, _LEAST_MARGIN = 0.5, 1e-3
 
 
 def is_wide(count: int, width: int) -> bool:
@@ -70,6 +70,7 @@ class Svm:
 
     The costs c sum to n / 2 in each class, s is the mean square length of all samples, and
     penalty = s sqrt(n / V + 1 / 4) nu / (1 - nu). There is one solution however much the classes overlap.
+    It is then scaled to put the two class means 2 apart, so that easy and hard pairs vote alike.
 
     All pairs are solved at once by conjugate gradients in the primal (Chapelle, 2007), with
     w = sum_i alpha_i y_i x_i. It ends after 100 steps, or once the gradient shows that the weights are
@@ -147,7 +148,8 @@ class Svm:
             alpha += step * direction
             margins += step * moves
             last, last_norm = descent, np.where(is_open, norm, np.inf)
-        return alpha
+        mean_margin = by_pair(costs * margins) / np.maximum(by_pair(costs), _LEAST_MARGIN)
+        return alpha / np.maximum(mean_margin, _LEAST_MARGIN).take(labels, axis=0)
 
     def _weights(self, alpha: Array) -> Array:
         """(k, k, V + 1) each pair's w and b."""
