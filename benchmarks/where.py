@@ -7,10 +7,7 @@ misses its aim.
 """
 
 import argparse
-import json
 import logging
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,12 +16,12 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pandas as pd
-from nilearn import datasets
 from nilearn.decoding import SearchLight
 from scipy import ndimage, stats
 from sklearn.linear_model import RidgeClassifier
 from threadpoolctl import threadpool_limits
 
+from benchmarks.evaluation import DATA, evaluate, whole_brain
 from benchmarks.verdict import evaluated
 from ocl_cli.bids import open_study
 from ocl_cli.evaluation.cohort import Scorable
@@ -42,18 +39,8 @@ from ocl_cli.progress import silent
 from ocl_cli.settings.evaluation import EvaluationSettings, TrialSettings
 from ocl_cli.settings.inputs import InputSettings
 
-DATA = Path(os.environ.get("OCL_TEST_DATA", Path(__file__).resolve().parents[2] / "shared/data"))
 RADIUS, NULL_STUDIES = 6, 100
 CUBE = VolumeGrid((6, 6, 6), np.diag([3.0, 3, 3, 1]))
-
-
-def evaluate(study: Path, out: Path, *words: object) -> tuple[dict, float, float]:
-    """The command's summary, its CPU seconds, and its peak memory in GB."""
-    command = [sys.executable, "-m", "ocl_cli", "evaluate", study, out, "group", *words]
-    flags = ["--nprocs", "1", "--device", "cpu", "--overwrite", "--json", "--quiet"]
-    with subprocess.Popen([*map(str, command), *flags], stdout=subprocess.PIPE) as process:
-        printed, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
-    return json.loads(printed), round(usage.ru_utime + usage.ru_stime, 1), round(usage.ru_maxrss / 1e6, 2)
 
 
 def ours(out: Path, name: str) -> pd.DataFrame:
@@ -174,24 +161,9 @@ def null(folder: Path) -> tuple[dict, bool]:
 
 
 def brain(folder: Path) -> tuple[dict, bool]:
-    """20 people with 8 classes in 240 trials, on the MNI brain mask at 3 mm, with patterns in one ball."""
-    mask, generator = datasets.load_mni152_brain_mask(3), np.random.default_rng(0)
-    grid, voxels = VolumeGrid(mask.shape, mask.affine), np.flatnonzero(mask.get_fdata().ravel(order="F"))
-    points = nib.affines.apply_affine(grid.affine, grid.indices(voxels))
-    distances = np.linalg.norm(points - (40, -60, -10), axis=1)
-    patterns = 0.15 * generator.standard_normal((len(voxels), 8)) * (distances < 10)[:, None]
-    order = np.arange(240) % 8
+    """A searchlight of a simulated whole brain."""
     with tempfile.TemporaryDirectory() as name:
-        (Path(name) / "dataset_description.json").write_text('{"Name": "Brain", "DatasetType": "derivative"}')
-        for person in range(1, 21):
-            (func := Path(name, f"sub-{person:02}/func")).mkdir(parents=True)
-            stem = func / f"sub-{person:02}_task-x_space-MNI152NLin2009aSym_betaseries"
-            values = generator.standard_normal((len(voxels), len(order)), np.float32) + patterns[:, order]
-            image = grid.image(np.rint(20 * values), voxels)
-            nib.Nifti1Image(np.asarray(image.dataobj).astype(np.int8), grid.affine).to_filename(f"{stem}.nii")
-            table = pd.DataFrame({"trial_type": order, "run": 1 + np.arange(len(order)) // 40})
-            table.to_csv(f"{stem}.tsv", sep="\t", index=False)
-        mask.to_filename(path := Path(name, "brain.nii.gz"))
+        path, _, voxels, distances = whole_brain(Path(name))
         _, seconds, peak = evaluate(Path(name), folder / "brain", "--searchlight", RADIUS, "--mask", path)
     passes = (
         nib.load(folder / "brain/group/stat-p_statmap.nii.gz").get_fdata().ravel(order="F")[voxels] < LEVEL

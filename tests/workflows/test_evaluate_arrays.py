@@ -92,5 +92,5 @@ def test_arrays_meet_the_guards_of_files_and_stay_as_they_were(lists, tmp_path):
     given[0][0] = np.nan
     before = [one.copy() for one in given]
     summary = ocl_cli.evaluate(given, labels, runs=runs, out_dir=tmp_path, quick=True, iterations=0, nprocs=1)
-    assert summary["above_chance"] is None and table(tmp_path / "group/scores.tsv").n_samples[0] == 17
+    assert summary["above_chance"] is None and table(tmp_path / "group/scores.tsv").n_samples.min() == 17
     assert all(np.array_equal(*pair, equal_nan=True) for pair in zip(given, before, strict=True))
