@@ -68,6 +68,8 @@ class Constants:
     """And only if they get this share of the way from chance to no error: weaker ones form no clusters."""
     search_lead: float = 0.025
     """It is kept only if it then beats the layers by so much. On a few participants, less can be luck."""
+    patterns_beyond_chance: float = 3.0
+    """Nothing is searched for unless the classes' patterns recur across runs by so many standard errors."""
 
     # Shared stimulus
     stimulus_rank: int = 128

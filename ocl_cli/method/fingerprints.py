@@ -14,6 +14,7 @@ import numpy as np
 
 from ocl_cli.copies import FEWEST_VOXELS, z_scores
 from ocl_cli.errors import DataError
+from ocl_cli.method.cache import kept
 from ocl_cli.participant import Array, Participant
 
 Fingerprint = dict[str, Any]
@@ -35,11 +36,10 @@ _DRAWS = np.random.RandomState(0).random_sample((3, BITS))
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
+@kept
 def signatures(participant: Participant) -> Array:
     """(n, PARTS, BITS / 64) packed bits: of all usable samples together, then of each of several runs."""
-    if "signatures" not in participant.derived:
-        participant.derived["signatures"] = _words(b"".join(_signatures(participant)))
-    return participant.derived["signatures"]
+    return _words(b"".join(_signatures(participant)))
 
 
 def fingerprint(participant: Participant) -> Fingerprint:

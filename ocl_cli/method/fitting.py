@@ -18,7 +18,7 @@ from ocl_cli.method.encoder import (
     Trained,
     average_encoders,
     build_encoder,
-    encode,
+    encode_all,
     fine_tune,
     train_encoder,
 )
@@ -90,7 +90,10 @@ def refit_classifier(model: Model, settings: MethodSettings) -> Model:
 def fit_decoder(model: Model, series: Sequence[Series], online: Encoder) -> Model:
     """The model with a decoder for these labelled series. `online` is the network that Adam trained."""
     target, classes = _embed(model.encoder, series, len(model.classes))
-    trained = target if online is model.encoder else _embed(online, series, len(model.classes))[0]
+
+    def trained() -> Array:
+        return target if online is model.encoder else _embed(online, series, len(model.classes))[0]
+
     return _with_decoder(model, model.decoder.fit(target, trained, classes, model.setup))
 
 
@@ -123,7 +126,7 @@ def _fit(
     columns = min(len(one.voxels) for one in participants) if voxels is None else len(voxels)
     samples = min(int(one.usable.sum()) for one in participants)
     smallest = Smallest(columns, samples, len(states))
-    start = build_encoder(settings, device, smallest)
+    start = build_encoder(settings, device, smallest, shared=True)
     aligner, offered = kinds.aligner.fit(
         training, Setup(settings, constants, states, space, voxels, device, calibrated), progress
     )
@@ -202,7 +205,7 @@ def _embed(encoder: Encoder, series: Sequence[Series], classes: int) -> tuple[Ar
     """The embeddings and class numbers of the samples that show a class, whatever their stored order."""
     if not encoder.reads_stored_order:
         series = [one[one.canonical_order()] for one in series]
-    embedding = torch.cat([encode(encoder, one) for one in series]).cpu().numpy()
+    embedding = torch.cat(encode_all(encoder, series)).cpu().numpy()
     labels = torch.cat([one.classes for one in series]).cpu().numpy()
     shown = (labels >= 0) & (labels < classes)
     return embedding[shown], labels[shown]

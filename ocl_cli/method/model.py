@@ -17,7 +17,7 @@ from ocl_cli.method.context import Setup
 from ocl_cli.method.cross_decoding import cross_decode
 from ocl_cli.method.decoding.decoders import Decoder, EvidenceDecoder, peaking_at
 from ocl_cli.method.devices import as_floats, enough_memory
-from ocl_cli.method.encoder import Encoder, Series, Tuning, attention_by_lag, encode
+from ocl_cli.method.encoder import Encoder, Series, Tuning, attention_by_lag, encode_all
 from ocl_cli.method.outline import KINDS, Outline
 from ocl_cli.method.recognition import Fingerprint, guard_decoding
 from ocl_cli.method.states import States
@@ -216,9 +216,9 @@ class Model:
                     decodings[index] = cross_decode(self, participant, known)
         with enough_memory("decoding " + ", ".join(f"sub-{one.name}" for one in participants)):
             adapted = self.encoder.adapt([one.series for one in alignments.values()], self.tunings)
-            for (index, alignment), series in zip(alignments.items(), adapted, strict=True):
+            outputs = encode_all(self.encoder, adapted) if self.classes else [one.values for one in adapted]
+            for (index, alignment), encoded in zip(alignments.items(), outputs, strict=True):
                 values = alignment.series.values
-                encoded = encode(self.encoder, series) if values.numel() else values
                 components = [alignment.components.values] if alignment.components else []
                 embedding, before = (torch.cat([x, *components], 1).cpu().numpy() for x in (encoded, values))
                 decodings[index] = self.decoding_of(embedding, before, alignment.naming)

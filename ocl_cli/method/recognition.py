@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ocl_cli.copies import compared_voxels, copied_runs, shares_samples
+from ocl_cli.method.cache import kept
 from ocl_cli.method.fingerprints import Fingerprint, fingerprint, matches, signatures, stored_signatures
 from ocl_cli.participant import Array, Labelled, Labels, Participant
 from ocl_cli.warnings import LeakageWarning
@@ -92,11 +93,10 @@ def shared_participants(sites: Sequence[Sequence[Fingerprint]]) -> list[tuple[in
     return [(first, second, one["name"]) for (second, one), (first, _) in pairs if first != second]
 
 
+@kept
 def copies(participant: Participant) -> list[str]:
     """A sentence for a run that copies another, and for a shared stimulus that copies the samples."""
-    if "copies" not in participant.derived:
-        participant.derived["copies"] = list(_copies(participant))
-    return participant.derived["copies"]
+    return list(_copies(participant))
 
 
 def _copies(participant: Participant) -> Iterator[str]:

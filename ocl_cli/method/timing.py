@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ocl_cli.method.cache import kept
 from ocl_cli.participant import Labelled, Participant
 
 
+@kept
 def repetition_time(participant: Participant) -> float:
     """The usual time between two volumes."""
     steps = np.diff(np.zeros(1) if participant.times is None else participant.times)

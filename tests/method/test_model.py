@@ -167,7 +167,6 @@ def test_noise_in_a_shared_order_scores_chance(labelled, design):
 
 def test_noise_scores_chance_with_a_calibration_run_too(labelled):
     model, new = split(labelled(data="bold", participants=16, classes=4, trials=3, signal=0, order="shared"))
-    assert model.aligner.evidence["labels"].own_weight
     assert np.mean([accuracy(model, one, one.participant.runs == 0) for one in new]) < 0.33
 
 

@@ -1,5 +1,6 @@
 """Decoders turn embeddings into classes and probabilities."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -26,9 +27,9 @@ class Decoder:
     """The SVM's rows and class numbers, while the decoder is fresh."""
 
     @classmethod
-    def fit(cls, target: Array, online: Array, classes: Array, setup: Setup) -> Self:
+    def fit(cls, target: Array, online: Callable[[], Array], classes: Array, setup: Setup) -> Self:
         """Fit on the two networks' embeddings (N, d) of rows with these class numbers (N,)."""
-        rows = target if setup.settings.chosen("svm_on") == "target" else online
+        rows = target if setup.settings.chosen("svm_on") == "target" else online()
         return cls(training_set=(rows, classes)).refit(setup)._calibrated(target, classes, setup)
 
     def refit(self, setup: Setup) -> Self:
@@ -65,7 +66,7 @@ class EvidenceDecoder(Decoder):
     """For embeddings whose first columns are class scores: a nu-SVM on their softened probabilities."""
 
     @classmethod
-    def fit(cls, target: Array, online: Array, classes: Array, setup: Setup) -> Self:
+    def fit(cls, target: Array, online: Callable[[], Array], classes: Array, setup: Setup) -> Self:
         decoder = cls()._calibrated(target, classes, setup)
         return replace(decoder, training_set=(decoder.features(target, setup), classes)).refit(setup)
 
@@ -83,7 +84,10 @@ class EvidenceDecoder(Decoder):
             return super().predict(embedding, setup)
         chances = self.probabilities(embedding, setup)
         contends = chances >= setup.constants.contender_share * chances.max(1, keepdims=True)
-        return np.where(contends, self.classifier.scores(self.features(embedding, setup)), -np.inf).argmax(1)
+        if (tied := contends.sum(1) > 1).any():
+            votes = self.classifier.scores(self.features(embedding[tied], setup))
+            chances[tied] = np.where(contends[tied], votes, -np.inf)
+        return chances.argmax(1)
 
     def class_scores(self, embedding: Array, setup: Setup) -> Array:
         return embedding[:, : len(setup.states.classes)].astype(float)

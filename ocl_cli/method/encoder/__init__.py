@@ -5,7 +5,7 @@ over time (`anchored`). `paper` is the published network, and `layers` holds the
 """
 
 from ocl_cli.method.encoder.adaptation import MODES, Tuning
-from ocl_cli.method.encoder.base import Encoder, encode
+from ocl_cli.method.encoder.base import Encoder, encode, encode_all
 from ocl_cli.method.encoder.building import Smallest, average_encoders, build_encoder, check_start
 from ocl_cli.method.encoder.lags import attention_by_lag
 from ocl_cli.method.encoder.series import OwnSamples, Series
@@ -26,6 +26,7 @@ __all__ = [
     "build_encoder",
     "check_start",
     "encode",
+    "encode_all",
     "encoder_state",
     "fine_tune",
     "load_encoder",

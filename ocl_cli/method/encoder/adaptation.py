@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 from ocl_cli.method.encoder.runs import Runs
 from ocl_cli.method.encoder.series import Series
-from ocl_cli.method.numerics.sinkhorn import as_odds, sinkhorn
+from ocl_cli.method.numerics.sinkhorn import sinkhorn
 
 HEADS = 2
 GATES = 3 * HEADS + 3
@@ -84,7 +84,7 @@ class Gates(NamedTuple):
     weights: Tensor
     """(layers, B, candidates) a and b, in log-odds."""
     of_evidence: Tensor | None
-    """(layers, B, R, m, k) the terms c n(K L)."""
+    """(layers, B, R, k, m) the terms c n(K L)."""
     sharpness: Tensor
     """(layers, B) g."""
     keep: Tensor
@@ -106,9 +106,9 @@ class Signed(NamedTuple):
     spread: Tensor
     """(B,) of the evidence."""
     attended: Tensor
-    """(B, heads, R m k) each n(K L)."""
+    """(B, heads, R k m) each n(K L)."""
     values: Tensor
-    """(B, heads k, 2 heads k) see `value_matrix`."""
+    """(B, 1, heads, k, k) see `value_matrix`."""
 
 
 class Adaptation(nn.Module):
@@ -138,7 +138,7 @@ class Adaptation(nn.Module):
         of_evidence = (weights[..., 2 * HEADS :].transpose(0, 1) @ batch.attended).transpose(0, 1)
         gates = Gates(
             weights[..., : 2 * HEADS],
-            of_evidence.unflatten(2, batch.runs.evidence.shape[1:]),
+            of_evidence.unflatten(2, batch.runs.evidence.mT.shape[1:]),
             raw[..., -3].exp(),
             raw[..., -2].sigmoid(),
             self.passes,
@@ -152,24 +152,22 @@ class Adaptation(nn.Module):
 
 def run_layers(runs: Runs, gates: Gates, values: Tensor | None) -> Tensor:
     """Log-odds (B, R, m, k) after the last layer. Without `values`, there are no terms b n(K P G)."""
-    prior, expected, states = runs.prior[:, None, None], runs.expected[:, None], runs.prior.shape[1]
-    added, gains = torch.zeros_like(runs.evidence), None
-    terms = [None] * len(gates.keep) if gates.of_evidence is None else gates.of_evidence.unbind()
+    prior, evidence = runs.prior[:, None, :, None], runs.evidence.mT.contiguous()
+    added, gains = torch.zeros_like(evidence), None
+    terms = [0.0] * len(gates.keep) if gates.of_evidence is None else gates.of_evidence.unbind()
     sharpness, keep = (part[..., None, None, None].unbind() for part in (gates.sharpness, gates.keep))
     for layer, weights in enumerate(gates.weights.unbind()):
-        odds = as_odds(torch.addcmul(prior, sharpness[layer], runs.steady(runs.evidence + added)))
-        gains = sinkhorn(odds.detach().flatten(1, 2), expected, gates.passes, gains, runs.open, most=1.0)
-        odds = odds * gains.unsqueeze(1)
-        candidates = _candidates(runs, torch.where(runs.given, runs.known, odds / odds.sum(-1, True)), values)
+        odds = _odds(torch.addcmul(prior, sharpness[layer], runs.steady(evidence + added)))
+        gains = _held_back(runs, odds, gates.passes, gains)
+        odds = odds * gains[..., None]
+        candidates = _candidates(runs, runs.with_known(odds / odds.sum(2, keepdim=True)), values)
         scales = weights * _inverse_spreads(runs, candidates)
-        gathered = (candidates.unflatten(-1, (-1, states)) * scales[:, None, None, :, None]).sum(-2)
-        added = torch.addcmul(
-            gathered if (term := terms[layer]) is None else gathered + term, keep[layer], added
-        )
-    logits = prior + gates.gain * (runs.evidence + added)
-    odds = as_odds(runs.steady(logits).detach()).flatten(1, 2)
+        gathered = (scales[:, None, None] @ candidates.flatten(3)).view_as(added)
+        added = torch.addcmul(gathered + terms[layer], keep[layer], added)
+    logits = prior + gates.gain * (evidence + added)
     passes, start = (gates.fresh_passes, None) if gates.fresh_passes else (gates.passes, gains)
-    return logits + sinkhorn(odds, expected, passes, start, runs.open, most=1.0).log().unsqueeze(1)
+    gains = _held_back(runs, _odds(runs.steady(logits).detach()), passes, start)
+    return (logits + gains.log()[..., None]).mT.contiguous()
 
 
 def signed(runs: Runs) -> Signed:
@@ -180,27 +178,21 @@ def signed(runs: Runs) -> Signed:
     strong the evidence is, for how many classes and samples.
     """
     assert runs.geometry is not None
-    states, samples, values = (
-        runs.prior.shape[1],
-        runs.usable.sum((1, 2)).float(),
-        value_matrix(runs.geometry),
-    )
-    spread = (runs.mean(runs.evidence.square()).mean(1) + 1e-12).sqrt()
-    unit = runs.evidence / spread[:, None, None, None]
-    labels = torch.where(
-        runs.given, runs.known, (runs.steady(runs.evidence) + runs.prior[:, None, None]).softmax(-1)
-    )
-    terms = torch.cat([_candidates(runs, labels, values), runs.attend(runs.steady(unit))], -1)
+    states, samples = runs.prior.shape[1], runs.usable.sum((1, 2)).float()
+    values, evidence = value_matrix(runs.geometry), runs.evidence.mT.contiguous()
+    spread = (runs.mean(evidence.square()).mean(1) + 1e-12).sqrt()
+    unit = evidence / spread[:, None, None, None]
+    labels = runs.with_known((runs.steady(evidence) + runs.prior[:, None, :, None]).softmax(2))
+    terms = torch.cat([_candidates(runs, labels, values), runs.attend(runs.steady(unit))], 2)
     # A lone calibration run has no evidence, so K L is zero in the one other run, but not in itself.
-    terms = terms.unflatten(-1, (-1, states))
-    overall = runs.steady(terms).square().mean(-1).mul(runs.usable[..., None]).sum((1, 2)) / samples[:, None]
-    scales = _inverse_spreads(runs, terms.flatten(3)).minimum(2 * (overall + 1e-16).rsqrt())
-    terms = terms * scales[:, None, None, :, None]
-    plain, through, attended = terms.split(HEADS, 3)
-    agreement = runs.mean(torch.cat([terms * unit.unsqueeze(3), plain * through], 3).mean(-1))
+    overall = runs.steady(terms).square().mean(3).mul(runs.usable[:, :, None]).sum((1, 3)) / samples[:, None]
+    scales = _inverse_spreads(runs, terms).minimum(2 * (overall + 1e-16).rsqrt())
+    terms = terms * scales[:, None, :, None, None]
+    plain, through, attended = terms.split(HEADS, 2)
+    agreement = runs.mean(torch.cat([(terms * unit[:, :, None]).mean(3), (plain * through).mean(3)], 2))
     # Averaging in time leaves fewer independent samples, and shortens Q as much.
     independent = samples * (
-        runs.steady(runs.queries).square().sum((1, 2, 3)) / runs.keys.square().sum((1, 2, 3))
+        runs.steady(runs.queries.mT).square().sum((1, 2, 3)) / runs.keys.square().sum((1, 2, 3))
     )
     explained = runs.geometry.square().mean((2, 3))
     distinct = runs.geometry.diagonal(0, 2, 3).square().mean(-1) / (states * explained + 1e-12)
@@ -217,14 +209,12 @@ def signed(runs: Runs) -> Signed:
         3 * runs.given.sum((1, 2, 3)) / samples,
     ]
     signature = torch.cat([2 * agreement, *of_heads, torch.stack(of_all, 1)], 1)
-    return Signed(runs, signature, spread, attended.movedim(3, 1).flatten(2), values)
+    return Signed(runs, signature, spread, attended.movedim(2, 1).flatten(2), values)
 
 
 def value_matrix(geometry: Tensor) -> Tensor:
-    """(B, heads k, 2 heads k) keeps what each head gathered, and then sends it through that head's G."""
-    count, heads, states, _ = geometry.shape
-    blocks = geometry.movedim(1, -1).diag_embed().permute(0, 3, 1, 4, 2).reshape(count, heads * states, -1)
-    return torch.cat([torch.eye(heads * states, device=geometry.device).expand_as(blocks), blocks], 2)
+    """(B, 1, heads, k, k) sends what each head gathered, in any run, through that head's G."""
+    return geometry.mT.contiguous()[:, None]
 
 
 @torch.no_grad()
@@ -261,11 +251,24 @@ def _adapt(layers: Adaptation | None, people: Sequence[Series], tuning: Tuning) 
     ]
 
 
+def _odds(logits: Tensor) -> Tensor:
+    """Probabilities (B, R, k, n), none of which is zero."""
+    return logits.softmax(2) + 1e-13
+
+
+def _held_back(runs: Runs, odds: Tensor, passes: int, gains: Tensor | None) -> Tensor:
+    """Gains (B, 1, k) for the odds (B, R, k, n) that keep each state within its expected number."""
+    rows = odds.detach().transpose(1, 2).flatten(2).mT
+    return sinkhorn(rows, runs.expected[:, None], passes, gains, runs.open, most=1.0)
+
+
 def _candidates(runs: Runs, labels: Tensor, values: Tensor | None) -> Tensor:
+    """(B, R, c, k, m) each head's K P, and then each one's K P G."""
     gathered = runs.attend(labels)
-    return gathered if values is None else (gathered.flatten(1, 2) @ values).unflatten(1, gathered.shape[1:3])
+    return gathered if values is None else torch.cat([gathered, values @ gathered], 2)
 
 
 def _inverse_spreads(runs: Runs, candidates: Tensor) -> Tensor:
-    """(B, c) for c candidates side by side, (B, R, m, c k)."""
-    return (runs.mean(candidates.square()).unflatten(1, (-1, runs.prior.shape[1])).mean(2) + 1e-16).rsqrt()
+    """(B, c) for candidates (B, R, c, k, m)."""
+    squares = (candidates * candidates).sum(3)
+    return (runs.mean(squares) / candidates.shape[3] + 1e-16).rsqrt()

@@ -8,6 +8,7 @@ classes, and no training can teach it that a position means a class.
 
 import copy
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple, cast
 
 import torch
@@ -25,6 +26,8 @@ from ocl_cli.method.encoder.timing import TIMING_FEATURES, design_timing
 
 HASHES = 8
 SPECTRUM_POWERS = 3
+BATCH_VALUES = 2**17
+"""Rows x token width in one batch. Beyond that, batches are no quicker than single series."""
 
 
 class Context(NamedTuple):
@@ -76,6 +79,15 @@ class AnchoredEncoder(Encoder):
         for layer in self.layers:
             rows, tokens = self.run_layer(layer, rows, tokens, context)
         return values + scale * (rows - original)
+
+    def each(self, people: Sequence[Series]) -> list[Tensor]:
+        """Neighbours with equally many rows share a batch."""
+        found: list[Tensor] = []
+        for (rows, _), alike in groupby(people, lambda one: one.values.shape):
+            group, size = list(alike), max(BATCH_VALUES // (rows * self.architecture.token_width), 1)
+            for at in range(0, len(group), size):
+                found += self(Series.stacked(group[at : at + size])).unbind()
+        return found
 
     def changes_nothing(self, series: Series) -> bool:
         """Whether every gate for this kind of series is shut."""
@@ -139,7 +151,7 @@ class AnchoredLayer(nn.Module):
         products = (candidates @ candidates.mT).flatten(-2)
         # Cubes tell evidence for one class from evidence against one.
         sums = torch.cat([products, candidates.pow(3).sum(-1), _squared_length(whitened)], dim=-1)
-        tokens = tokens + mixed + self.geometry(torch.asinh(4 * sums))
+        tokens = tokens + mixed + self.geometry(_asinh(4 * sums))
         # Averages over the whole series tell how strong and how lasting its signal is.
         normed = self.norms[1](tokens)
         summary = self.summary(usable_mean(relu(self.statistics(normed)).float(), usable))
@@ -195,6 +207,12 @@ def _spectrum(r: Tensor) -> Tensor:
         share = share @ share
         entropies.append(_trace(share).clamp_min(1e-30).log() / (1 - order))
     return torch.stack(entropies, dim=-1).float()
+
+
+def _asinh(values: Tensor) -> Tensor:
+    """Several times as quick as torch's on a CPU."""
+    sign = torch.ones_like(values).copysign(values.detach())
+    return sign * torch.addcmul(torch.hypot(values, sign), sign, values).log()
 
 
 def _trace(matrices: Tensor) -> Tensor:

@@ -70,6 +70,10 @@ class Encoder(nn.Module):
                 adapted[index] = one
         return adapted
 
+    def each(self, people: Sequence[Series]) -> list[Tensor]:
+        """What `forward` makes of each series."""
+        return [self(one[None])[0] for one in people]
+
     def changes_nothing(self, series: Series) -> bool:
         """Whether the output is known to equal the input, so that computing it can be skipped."""
         return False
@@ -81,15 +85,23 @@ class Encoder(nn.Module):
         return layer(*inputs)
 
 
-@torch.no_grad()
 def encode(encoder: Encoder, series: Series) -> Tensor:
     """One participant's embeddings (T, d), in the order of their rows and on their device."""
-    [series] = encoder.adapt([series], {})
-    if encoder.changes_nothing(series):
-        return series.values.float()
-    with enough_memory(f"encoding {len(series):,} samples"):
-        placed = series.to(encoder.device)
+    return encode_all(encoder, [series])[0]
+
+
+@torch.no_grad()
+def encode_all(encoder: Encoder, people: Sequence[Series]) -> list[Tensor]:
+    """As `encode` for each of several participants of one kind."""
+    people = encoder.adapt(people, {})
+    if not people or encoder.changes_nothing(people[0]):
+        return [one.values.float() for one in people]
+    with enough_memory(f"encoding {max(map(len, people)):,} samples"):
+        placed = [one.to(encoder.device) for one in people]
         if encoder.reads_stored_order:
-            return encoder(placed[None])[0].to(series.values.device)
-        order = placed.canonical_order()
-        return encoder(placed[order][None])[0][order.argsort()].to(series.values.device)
+            found = [encoder(one[None])[0] for one in placed]
+        else:
+            orders = [one.canonical_order() for one in placed]
+            found = encoder.each([one[order] for one, order in zip(placed, orders, strict=True)])
+            found = [own[order.argsort()] for own, order in zip(found, orders, strict=True)]
+        return [own.to(one.values.device) for own, one in zip(found, people, strict=True)]

@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,12 +50,14 @@ def check_start(settings: NetworkSettings, data: Smallest) -> None:
     encoder.check_states(data.states)
 
 
-def build_encoder(settings: NetworkSettings, device: str, data: Smallest | None = None) -> Encoder:
-    """The encoder that fitting starts from."""
+def build_encoder(
+    settings: NetworkSettings, device: str, data: Smallest | None = None, shared: bool = False
+) -> Encoder:
+    """The encoder that fitting starts from. If it may be `shared` with other fits, it must not be changed."""
     encoder = _start(_sized(settings, data, logger.warning) if data else settings, logger.warning)
-    encoder.start = digest(encoder.later_weights())
+    encoder.start = encoder.start or digest(encoder.later_weights())
     with enough_memory("loading the encoder"):
-        return encoder.to(device)
+        return encoder if shared and device == "cpu" else copy.deepcopy(encoder).to(device)
 
 
 def _silent(*message: object) -> None:
@@ -95,7 +97,7 @@ def _start(settings: NetworkSettings, warn: Callable[..., None]) -> Encoder:
     shipped = settings.init == "zero"
     folder = _zero_folder(settings) if shipped else Path(settings.init).expanduser()
     stored = _shipped(folder) if shipped else load_encoder(folder, "cpu")
-    if not made_by_pretraining(folder):
+    if not shipped and not made_by_pretraining(folder):
         warn(
             "The encoder in %s was fitted to participants. Any of them who is scored now is not held out.",
             folder,
@@ -113,10 +115,18 @@ def _start(settings: NetworkSettings, warn: Callable[..., None]) -> Encoder:
             f"The encoder in {settings.init} was made with {', '.join(conflicts)}.\n"
             "Give the same here, or pretrain another with the settings that you want."
         )
-    encoder = new_encoder(replace(stored.architecture, **given(settings, FREE_SETTINGS)).complete())
+    architecture = replace(stored.architecture, **given(settings, FREE_SETTINGS)).complete()
+    return (_from_shipped if shipped else _from_stored)(stored, architecture)
+
+
+def _from_stored(stored: Encoder, architecture: Architecture) -> Encoder:
+    encoder = new_encoder(architecture)
     encoder.load_state_dict(encoder.state_dict() | stored.state_dict())
     encoder.pretrained = True
     return encoder if stored.adaptation else with_shipped_adaptation(encoder)
+
+
+_from_shipped = lru_cache(maxsize=4)(_from_stored)
 
 
 def with_shipped_adaptation(encoder: Encoder) -> Encoder:

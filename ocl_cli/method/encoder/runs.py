@@ -19,6 +19,7 @@ class Runs:
 
     Attention is asked for m rows of each run. These are its n samples, for volumes averaged in time. They may
     be followed by the same volumes as they are, which take what attention gathers and influence nothing.
+    The methods take samples along the last axis, which is several times quicker where states are few.
     """
 
     keys: Tensor
@@ -69,7 +70,7 @@ class Runs:
         basis, queries = asked([pad(one.basis, (0, rank - one.basis.shape[1])) for one in own])
         runs = cls(
             keys=centred(basis, usable),
-            queries=queries,
+            queries=queries.mT.contiguous().mT,  # As `attend` reads them.
             eigenvalues=torch.stack([pad(one.eigenvalues, (0, rank - len(one.eigenvalues))) for one in own]),
             evidence=asked([one.evidence for one in own])[1],
             known=arranged([one.known for one in own]),
@@ -104,29 +105,37 @@ class Runs:
         """(B, heads, r) see `head_spectra`."""
         return head_spectra(self.eigenvalues, self.floors, self.usable.sum((1, 2)))
 
-    def steady(self, rows: Tensor) -> Tensor:
-        """Of values (B, R, m, ...) the first n rows, which soft labels are made from."""
-        return rows if rows.shape[2] == self.usable.shape[2] else rows[:, :, : self.usable.shape[2]]
+    def steady(self, values: Tensor) -> Tensor:
+        """Of values (..., m) the first n, which soft labels are made from."""
+        return values if values.shape[-1] == self.usable.shape[2] else values[..., : self.usable.shape[2]]
 
-    def mean(self, rows: Tensor) -> Tensor:
-        """(B, c) the mean of values (B, R, m, c) over the open samples, or over all where none is open."""
-        return (self._averaging @ rows.flatten(1, 2))[:, 0]
+    def with_known(self, labels: Tensor) -> Tensor:
+        """Soft labels (B, R, k, n), replaced by the known ones where there are any."""
+        return labels if self._known is None else torch.addcmul(self._known[0], labels, self._known[1])
+
+    @cached_property
+    def _known(self) -> tuple[Tensor, Tensor] | None:
+        return (self.known.mT.contiguous(), (~self.given.mT).float()) if self.given.any() else None
+
+    def mean(self, values: Tensor) -> Tensor:
+        """(B, c) the mean of values (B, R, c, m) over the open samples, or over all where none is open."""
+        return (values * self.shares[:, :, None]).sum((1, 3))
 
     def attend(self, values: Tensor) -> Tensor:
-        """Each head's K @ values (B, R, n, k), side by side as (B, R, m, heads k).
+        """(B, R, heads, k, m) each head's K applied to values (B, R, k, n).
 
         K = Q diag(spectrum) Q', but zero within runs: pairs from one run would decode pure noise.
         """
-        # With the few columns as the left factors' rows, the products are several times quicker.
-        sums = values.mT @ self.keys
+        sums = values @ self.keys
         others = (sums.sum(1, keepdim=True) - sums).unsqueeze(2) * self.spectra[:, None, :, None]
-        return (others.flatten(2, 3) @ self.queries.mT).mT.contiguous()
+        return (others.flatten(2, 3) @ self.queries.mT).unflatten(2, others.shape[2:4])
 
     @cached_property
-    def _averaging(self) -> Tensor:
+    def shares(self) -> Tensor:
+        """(B, R, m) each row's weight in a `mean`."""
         rows = torch.where(self.open.any(-1, keepdim=True), self.open, self.usable.flatten(1)[:, None])
         weights = (rows / rows.sum(-1, keepdim=True)).view_as(self.usable)
-        return pad(weights, (0, self.queries.shape[2] - self.usable.shape[2])).flatten(1)[:, None]
+        return pad(weights, (0, self.queries.shape[2] - self.usable.shape[2]))
 
 
 def centred(values: Tensor, usable: Tensor) -> Tensor:
@@ -158,19 +167,17 @@ def attention_between_states(basis: Tensor, spectra: Tensor, labels: Tensor) -> 
 
 def rows_by_run(runs: np.ndarray, usable: np.ndarray) -> np.ndarray:
     """(R, n) the usable rows of each run, filled up with -1."""
-    rows = [np.flatnonzero((runs == run) & usable) for run in np.unique(runs[usable])]
-    return _filled([row[None] for row in rows])[:, 0]
+    rows = np.flatnonzero(usable)[np.argsort(runs[usable], kind="stable")]
+    sizes = np.diff([0, *np.flatnonzero(np.diff(runs[rows])) + 1, len(rows)])
+    table = np.full((len(sizes), sizes.max()), -1)
+    table[np.arange(sizes.max()) < sizes[:, None]] = rows
+    return table
 
 
 def _places(people: Sequence[Series]) -> Tensor:
     starts = np.cumsum([0, *map(len, people)])
     rows = [rows_by_run(one.runs.cpu().numpy(), one.usable.cpu().numpy()) for one in people]
-    places = _filled([np.where(own < 0, -1, own + start) for own, start in zip(rows, starts, strict=False)])
+    places = np.full((len(rows), *np.max([own.shape for own in rows], axis=0)), -1)
+    for target, own, start in zip(places, rows, starts, strict=False):
+        target[: len(own), : own.shape[1]] = np.where(own < 0, -1, own + start)
     return torch.as_tensor(places, device=people[0].runs.device)
-
-
-def _filled(tables: Sequence[np.ndarray]) -> np.ndarray:
-    filled = np.full((len(tables), *np.max([one.shape for one in tables], axis=0)), -1)
-    for target, one in zip(filled, tables, strict=True):
-        target[: len(one), : one.shape[1]] = one
-    return filled

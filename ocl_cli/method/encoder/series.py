@@ -1,13 +1,14 @@
 """What an encoder reads: one participant's rows, or several participants' as a batch."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ocl_cli.method.cache import kept
 from ocl_cli.method.devices import as_floats
 from ocl_cli.method.numerics.smoothing import Smoother
 from ocl_cli.participant import Participant
@@ -72,6 +73,15 @@ class Series:
         seconds = None if times is None else as_floats(times, device)
         return cls(values, runs, seconds, usable, seed=_seed(participant))
 
+    @classmethod
+    def stacked(cls, people: Sequence["Series"]) -> "Series":
+        """A batch of equally long series, without their labels."""
+        times = [one.times for one in people if one.times is not None]
+        values, runs, usable = map(
+            torch.stack, zip(*((x.values, x.runs, x.usable) for x in people), strict=True)
+        )
+        return cls(values, runs, torch.stack(times) if times else None, usable)
+
     def __len__(self) -> int:
         return len(self.runs)
 
@@ -128,16 +138,15 @@ class Series:
         )
 
 
+@kept
 def _seed(participant: Participant) -> int:
     """A number that differs at random between participants, and is the same whenever one is decoded.
 
     It comes from the samples, because on noise the aligner gives everybody the same values.
     """
-    if "seed" not in participant.derived:
-        middle = len(participant) // 2
-        rises = np.diff(np.asarray(participant.samples)[middle : middle + 16, :256], axis=0) > 0
-        participant.derived["seed"] = zlib.crc32(np.packbits(rises).data)
-    return participant.derived["seed"]
+    middle = len(participant) // 2
+    rises = np.diff(np.asarray(participant.samples)[middle : middle + 16, :256], axis=0) > 0
+    return zlib.crc32(np.packbits(rises).data)
 
 
 def usable_mean(values: Tensor, usable: Tensor) -> Tensor:

@@ -1,11 +1,12 @@
 """Each participant's principal components, found once and then whitened to any degree."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
+from ocl_cli.method.cache import kept
 from ocl_cli.method.constants import Constants
 from ocl_cli.method.numerics.standardise import Standardised, standardise
 from ocl_cli.participant import Array, Participant
@@ -18,9 +19,11 @@ RANK_TOLERANCE = 1e-6
 """An eigenvalue below this share of the largest is rounding error. Stored models rely on the value."""
 BAND_ROWS = 192
 """The Gram matrix is summed in bands of this height, which skips most of its upper triangle."""
+SMALL_MATRIX = 2**19
+"""Up to so many values, a participant's components are kept for several sets of voxels, as folds differ."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PrincipalComponents:
     """A participant's standardised samples X, with X X' = U diag(eigenvalues) U'."""
 
@@ -57,10 +60,11 @@ class PrincipalComponents:
         return self._patterns[0][:, :count]
 
 
+@partial(kept, most=lambda one: 4 if len(one) * len(one.voxels) <= SMALL_MATRIX else 1)
 def principal_components(
     participant: Participant, voxels: Array | None, device: str, constants: Constants
 ) -> PrincipalComponents:
-    """Standardise and decompose a participant, or return the last result, which folds thus share.
+    """Standardise and decompose a participant, or return an earlier result, which folds thus share.
 
     The eigenvectors are those of the smaller Gram matrix, X X' or X' X. Where both are large, a random
     projection finds the leading ones (Halko, Martinsson and Tropp 2011).
@@ -72,15 +76,7 @@ def principal_components(
     device : where to compute.
     constants : give `exact_rank` and `sketch_rank`.
     """
-    key = (
-        device,
-        None if voxels is None else hash(voxels.tobytes()),
-        constants.exact_rank,
-        constants.sketch_rank,
-    )
-    if participant.derived.get("pca", (None,))[0] != key:
-        participant.derived["pca"] = key, decompose(standardise(participant, voxels, device), constants)
-    return participant.derived["pca"][1]
+    return decompose(standardise(participant, voxels, device), constants)
 
 
 def decompose(data: Standardised, constants: Constants) -> PrincipalComponents:
@@ -143,7 +139,7 @@ def leading_span(matrix: Tensor, count: int) -> Tensor:
 
 def with_fixed_signs(vectors: Tensor) -> Tensor:
     """Columns whose signs do not depend on the library that found them."""
-    return vectors * (vectors.square() * vectors).sum(0).sign()
+    return vectors * vectors.pow(3).sum(0).sign()
 
 
 def _probe(rows: int, columns: int, device: torch.device) -> Tensor:
@@ -166,8 +162,8 @@ def _eigen(gram: Tensor) -> tuple[Tensor, Tensor]:
     # In single precision the faint components of smooth data come out wrong, and whitening magnifies them.
     # CUDA's single-precision solver is also known to crash on singular matrices, which centring makes.
     values, vectors = torch.linalg.eigh(gram.double())
-    kept = values > RANK_TOLERANCE * values[-1]
-    return vectors[:, kept].flip(1).to(gram.dtype), values[kept].flip(0).to(gram.dtype)
+    first = int((values <= RANK_TOLERANCE * values[-1]).sum())
+    return vectors[:, first:].flip(1).to(gram.dtype), values[first:].flip(0).to(gram.dtype)
 
 
 @dataclass(frozen=True)
@@ -179,7 +175,7 @@ class Whitened:
     ridge: float = 0.0
     """The floor as a multiple of the mean eigenvalue."""
 
-    @property
+    @cached_property
     def lengths(self) -> Tensor:
         """(r,) Z's singular values."""
         return self.gains[0] * self.pca.eigenvalues.sqrt()
@@ -187,7 +183,7 @@ class Whitened:
     @property
     def scores(self) -> Tensor:
         """(T, r) Z in the basis of its own components."""
-        return self.pca.basis * self.gains[0] * self.pca.eigenvalues.sqrt()
+        return self.pca.basis * self.lengths
 
     def rmatmat(self, weights: Tensor) -> Tensor:
         """Z' @ weights."""

@@ -46,10 +46,7 @@ class Classifier:
         vectors, coefficients, intercepts = map(
             torch.tensor, (self.support_vectors, self.coefficients, self.intercepts)
         )
-        if self.gamma is None:
-            kernel = embedding @ vectors.T
-        else:
-            kernel = torch.exp(-self.gamma * torch.cdist(embedding, vectors).square())
+        kernel = _kernel(embedding, vectors, self.gamma)
         counts = self.support_counts.tolist()
         blocks = zip(kernel.split(counts, 1), coefficients.split(counts, 1), strict=True)
         partial = torch.stack([values @ weights.T for values, weights in blocks], 1)
@@ -59,6 +56,10 @@ class Classifier:
         margins = margins - margins.mT
         total = margins.sum(2)
         return (margins > 0).sum(2) + total / (3 * (total.abs() + 1))
+
+
+def _kernel(first: Tensor, second: Tensor, gamma: float | None) -> Tensor:
+    return first @ second.T if gamma is None else torch.exp(-gamma * torch.cdist(first, second).square())
 
 
 def feasible_nu(class_counts: Sequence[int] | Array, nu: float) -> float:
@@ -151,19 +152,20 @@ def _solve(embedding: Array, classes: Array, nu: float, settings: MethodSettings
         logger.info("The class sizes do not allow nu = %g; using %.3g.", settings.nu, nu)
     # The solver's tolerance is absolute, so it is given rows of unit spread.
     spread = embedding.var(0).sum() ** 0.5
-    steps = solver_steps(np.bincount(classes))
-    svm = NuSVC(nu=nu, kernel=settings.kernel, gamma=settings.kernel_scale, max_iter=steps)
+    linear, rows = settings.kernel == "linear", torch.tensor(embedding / spread)
+    # The solver would compute the kernel anew for each pair of classes, one entry at a time.
+    kernel = _kernel(rows, rows, None if linear else settings.kernel_scale).numpy()
+    svm = NuSVC(nu=nu, kernel="precomputed", max_iter=solver_steps(np.bincount(classes)))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            svm.fit(embedding / spread, classes)
+            svm.fit(kernel, classes)
     except ValueError as error:
         logger.debug("The SVM found no margin: %s", error)
         return None
     sign = -1 if len(svm.classes_) == 2 else 1  # scikit-learn turns libsvm's signs for two classes
-    linear = settings.kernel == "linear"
     return Classifier(
-        support_vectors=svm.support_vectors_ * spread,
+        support_vectors=embedding[svm.support_],
         support_counts=svm.n_support_.astype(np.int64),
         coefficients=sign * svm.dual_coef_ / (spread**2 if linear else 1),
         intercepts=sign * svm.intercept_,

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.optimize import nnls
 from torch import Tensor
 
 from ocl_cli.participant import Array
+
+_MOST_STEPS = 100
 
 
 def fit_weights(
@@ -16,8 +17,8 @@ def fit_weights(
 ) -> list[float]:
     """Multinomial logistic regression with one non-negative weight for each score.
 
-    It maximises  sum(log softmax(offsets + sum_s w_s score_s)[truth]) - |w|^2 / (2 prior^2)  by L-BFGS, with
-    each score at unit spread.
+    It maximises  sum(log softmax(offsets + sum_s w_s score_s)[truth]) - |w|^2 / (2 prior^2)  by Newton's
+    method, with each score at unit spread.
 
     Parameters
     ----------
@@ -28,17 +29,37 @@ def fit_weights(
     """
     if not scores or not len(truth):
         return [0.0] * len(scores)
-    stacked = torch.stack(list(scores)).double().cpu().numpy()
-    stacked -= stacked.mean(2, keepdims=True)
-    spreads = np.maximum(stacked.std((1, 2)), 1e-12)
-    stacked /= spreads[:, None, None]
-    base = 0.0 if offsets is None else offsets.cpu().numpy()
-    wanted = truth.cpu().numpy() if truth.ndim == 2 else np.eye(stacked.shape[2])[truth.cpu().numpy()]
+    stacked = torch.stack([score.T for score in scores]).double().cpu().numpy()
+    stacked -= stacked.mean(1, keepdims=True)
+    flat = stacked.reshape(len(scores), -1)
+    spreads = np.maximum(np.sqrt(np.einsum("si,si->s", flat, flat) / flat.shape[1]), 1e-12)
+    flat /= spreads[:, None]
+    base, given = 0.0 if offsets is None else offsets.cpu().numpy()[:, None], truth.cpu().numpy()
+    wanted = given.T if given.ndim == 2 else given == np.arange(stacked.shape[1])[:, None]
+    observed = flat @ wanted.ravel()
 
     def cost(weights: Array) -> tuple[float, Array]:
-        logarithms = log_softmax(np.einsum("s,snk->nk", weights, stacked) + base, axis=1)
-        value = weights @ weights / (2 * prior**2) - (wanted * logarithms).sum()
-        return value, weights / prior**2 + np.einsum("snk,nk->s", stacked, np.exp(logarithms) - wanted)
+        """Up to a constant, and the probabilities (k, N)."""
+        logits = (weights @ flat).reshape(wanted.shape) + base
+        odds = np.exp(logits - (peaks := logits.max(0)))
+        totals = odds.sum(0)
+        value = weights @ weights / (2 * prior**2) + (peaks + np.log(totals)).sum() - weights @ observed
+        return value, odds / totals
 
-    best = minimize(cost, np.zeros(len(scores)), jac=True, bounds=[(0, None)] * len(scores), tol=1e-10).x
-    return [float(weight) for weight in best / spreads]
+    weights = np.zeros(len(scores))
+    value, chances = cost(weights)
+    for _ in range(_MOST_STEPS):
+        weighted = stacked * chances
+        means = weighted.sum(1)
+        slope = weights / prior**2 + means.sum(1) - observed
+        curvature = weighted.reshape(flat.shape) @ flat.T - means @ means.T + np.eye(len(flat)) / prior**2
+        # The least of the quadratic model among non-negative weights.
+        root = np.linalg.cholesky(curvature)
+        step = nnls(root.T, root.T @ weights - np.linalg.solve(root, slope))[0] - weights
+        if -slope @ step < 1e-3:  # The model is now as good as exact.
+            weights += step
+            break
+        while (found := cost(weights + step))[0] > value:
+            step /= 2
+        weights, (value, chances) = weights + step, found
+    return [float(weight) for weight in weights / spreads]

@@ -14,7 +14,7 @@ from torch.nn.functional import normalize, one_hot
 from ocl_cli.method.alignment.anchor.second_moment import SecondMoment
 from ocl_cli.method.constants import Constants
 from ocl_cli.method.encoder import OwnSamples, Series
-from ocl_cli.method.encoder.runs import Runs, attention_between_states, centred, head_spectra
+from ocl_cli.method.encoder.runs import Runs, centred
 from ocl_cli.method.numerics.pca import left_singular
 from ocl_cli.method.numerics.ridge import solve_ridge
 from ocl_cli.method.numerics.weighting import fit_weights
@@ -184,10 +184,9 @@ def _geometries(
     factors: list[tuple[Tensor, Tensor]], labels: Tensor, proportions: Tensor, constants: Constants
 ) -> Tensor:
     """(views, heads, k, k) the other views' mean attention between classes."""
-    floors, parts = labels.new_tensor(constants.head_floors), []
-    for (basis, eigenvalues), own in zip(factors, labels, strict=True):
-        spectra = head_spectra(eigenvalues, floors, own.sum())
-        means, has_pair = attention_between_states(basis.unflatten(0, own.shape[:2]), spectra, own)
-        parts.append(SecondMoment(means, means.square(), has_pair))
+    parts = [
+        SecondMoment.of_heads(basis.unflatten(0, own.shape[:2]), eigenvalues, own, int(own.sum()), constants)
+        for (basis, eigenvalues), own in zip(factors, labels, strict=True)
+    ]
     others = sum(parts[1:], parts[0]).without(SecondMoment.stacked(parts))
     return others.expected(len(proportions), proportions, constants)

@@ -58,7 +58,7 @@ def test_attention_is_the_whitened_kernel_without_pairs_from_one_run(seed, count
     runs, places = Runs.of([series])
     heads, same = kernels(series, runs)
     expected = (heads @ (values - same.float() @ values / 6)).permute(1, 0, 2).flatten(1)
-    assert_close(runs.attend(values[places]), expected[places], **CLOSE)
+    assert_close(runs.attend(values[places].mT).flatten(2, 3).mT, expected[places], **CLOSE)
 
 
 @given(SEEDS, st.integers(2, 4))

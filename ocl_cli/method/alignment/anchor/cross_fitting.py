@@ -48,17 +48,21 @@ def cross_fit(
     logits = [{name: own.features.blurred(r.values) for name, r in own.readouts.items()} for own in blind]
     group = weigh_evidence(group, logits, labels, setup.constants)
     left_out, series, rivals = LeftOut(people, blind, labels), [], {}
+    futile = _has_no_patterns(group, people)
     if group.naming and len(people) > 1:
         group = replace(group, weights=weigh_for_encoder(blind, labels, group))
+    elif futile:  # The best guess is the most specific evidence, however little it is worth.
+        group = replace(group, weights={list(blind[0].readouts)[-1]: setup.constants.least_own_weight})
+    if group.weights:
         series = left_out.handed_over(group, group.weights)
-    if searches := not series or _may_cluster([own for _, own in series], setup):
+    if searches := not futile and (not series or _may_cluster([own for _, own in series], setup)):
         group, searched, right = _search(group, left_out, logits, progress)
         if series:
             rivals["plain"] = Rival(left_out.labelled(searched), right)
         else:
             series = left_out.labelled(searched)
     # Where nothing else names the classes, the series without calibration can be too poor to train a decoder.
-    plain_suffices = bool(group.naming & group.decisive(setup.constants))
+    plain_suffices = futile or bool(group.naming & group.decisive(setup.constants))
     if (setup.calibrated or not plain_suffices) and (calibrated := left_out.calibrated()).people:
         weights = weigh_for_encoder(calibrated.posteriors, calibrated.labels, group)
         group = replace(group, calibrated_weights=weights)
@@ -69,11 +73,29 @@ def cross_fit(
     return group, CrossFitted(series, rivals, plain_suffices)
 
 
+def _has_no_patterns(group: GroupStatistics, people: Sequence[Contribution]) -> bool:
+    """Whether, given the true labels, samples of one class are no more alike across runs than others are.
+
+    Kernels have unit mean square, so on noise the standard error follows from the number of pairs. It must
+    be small beside the likeness that patterns without any noise would have, or the test shows nothing.
+    """
+    setup, pairs = people[0].features.setup, 0.0
+    classes, constants = len(setup.states.classes), setup.constants
+    for one in people:
+        bins = one.features.bins
+        counts = bins.membership.T @ bins.pool(one.labels)[:, :classes]
+        pairs += float(counts.sum(0).square().sum() - counts.square().sum()) / 2 / len(people)
+    pairs *= float(group.geometry.counts.max())
+    limit = constants.patterns_beyond_chance * (classes / (classes - 1) / max(pairs, 1)) ** 0.5
+    same, other = group.geometry.symmetric(classes)[0, :2].tolist()
+    return same - other < limit < constants.assumed_signal * (classes - 1) ** 0.5
+
+
 def _may_cluster(people: Sequence[Series], setup: Setup) -> bool:
     """Whether own patterns, given the other runs' labels that a search must guess, far outdo the evidence."""
     runs, classes = Runs.of(people[: batch_size(people)])[0], len(setup.states.classes)
     truth = one_hot(runs.labels + 1, len(setup.states) + 1)[..., 1:].float()
-    own = runs.attend(truth / truth.sum((1, 2), keepdim=True).clamp_min(1))[..., : len(setup.states)]
+    own = runs.attend((truth / truth.sum((1, 2), keepdim=True).clamp_min(1)).mT)[:, :, 0].mT
     ceiling, evidence = (accuracy(scores, runs.labels, classes) for scores in (own, runs.evidence))
     is_clear = (classes * ceiling - 1) / (classes - 1) > setup.constants.clear_patterns
     return is_clear and ceiling > evidence + setup.constants.search_margin
@@ -119,7 +141,7 @@ class LeftOut:
         people: list[Contribution] = []
         posteriors, labels = [], []
         for one, blind in zip(self.people, self.posteriors, strict=True):
-            setup, runs = one.features.setup, one.features.whitened().pca.data.membership
+            setup, runs = one.features.setup, one.features.pca.data.membership
             shown = (runs.T @ one.labels).cumsum(0)[:, : len(setup.states.classes)].all(1)
             known = one.labels * runs[:, : int((~shown).sum()) + 1].sum(1, keepdim=True)
             space = one.features.spaces[Calibration.name]

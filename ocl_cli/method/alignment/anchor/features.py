@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from ocl_cli.method.alignment.anchor.group import GroupStatistics
-from ocl_cli.method.alignment.anchor.kernel import CrossRunKernel
+from ocl_cli.method.alignment.anchor.kernel import Bins, CrossRunKernel, bins_of
 from ocl_cli.method.alignment.evidence.base import FeatureSpace
 from ocl_cli.method.context import Setup
 from ocl_cli.method.encoder import Series
-from ocl_cli.method.numerics.pca import Whitened
+from ocl_cli.method.numerics.pca import PrincipalComponents, Whitened
 from ocl_cli.method.numerics.smoothing import Smoother
 from ocl_cli.participant import Participant
 
@@ -32,12 +32,19 @@ class Features:
         }
         return {name: space for name, space in found.items() if space is not None}
 
+    @cached_property
+    def pca(self) -> PrincipalComponents:
+        """The participant's principal components."""
+        return self.setup.pca(self.participant)
+
     def whitened(self, alpha: float = 0.0) -> Whitened:
         """The samples, whitened as the settings say, or less."""
-        setup = self.setup
-        return Whitened(
-            setup.pca(self.participant), max(alpha, setup.settings.alpha), setup.constants.kernel_ridge
-        )
+        return Whitened(self.pca, max(alpha, self.setup.settings.alpha), self.setup.constants.kernel_ridge)
+
+    @property
+    def bins(self) -> Bins:
+        """Those of the kernels."""
+        return bins_of(self.participant, self.group.bin_seconds, self.pca.basis.device)
 
     def kernel(self) -> CrossRunKernel:
         """The similarities that samples are clustered by."""
@@ -68,7 +75,7 @@ class Features:
         """What `blurred` applies; None for samples that are not pooled in time."""
         if not (seconds := self.group.temporal_coupling * self.group.bin_seconds):
             return None
-        return Series.of(self.participant, self.whitened().pca.basis).smoother(seconds)
+        return Series.of(self.participant, self.pca.basis).smoother(seconds)
 
     def _scores(self, whitened: Whitened) -> Tensor:
         scores = whitened.scores

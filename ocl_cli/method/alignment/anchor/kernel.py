@@ -7,8 +7,9 @@ shared stimulus order they would decode pure noise.
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import embedding_bag, one_hot
 
+from ocl_cli.method.cache import kept
 from ocl_cli.method.timing import repetition_time
 from ocl_cli.participant import Array, Participant
 
@@ -16,49 +17,73 @@ DENSE_BINS = 1500
 """Up to this many bins the masked kernel is kept as a matrix; beyond, it is applied through run sums."""
 
 
-class CrossRunKernel:
-    """K (n, n) between bins, with unit mean square over the pairs from different runs.
+class Bins:
+    """A participant's n bins, by run and time. Each is one usable sample, or a few neighbouring volumes."""
 
-    A bin is one usable sample or, for volumes, a few neighbouring ones.
-    """
+    def __init__(self, participant: Participant, seconds: float, device: torch.device) -> None:
+        bins, runs = _numbered(participant, seconds)
+        self.usable = torch.tensor(participant.usable, device=device)
+        self.of_samples = torch.as_tensor(bins, device=device)
+        """(T,) meaningless for unusable samples."""
+        self.runs = torch.as_tensor(runs, device=device)
+        self.membership = one_hot(self.runs).float()
+        """(n, R) one-hot runs."""
+        sizes = np.bincount(runs)
+        self.by_run = [slice(end - size, end) for size, end in zip(sizes, sizes.cumsum(), strict=True)]
+        self.pairs = float(len(runs) ** 2 - sizes @ sizes)
+        """Of bins from different runs."""
+        members = np.flatnonzero(participant.usable)
+        counts = np.bincount(bins[members])
+        self._members = torch.as_tensor(members[np.argsort(bins[members], kind="stable")], device=device)
+        self._starts = torch.as_tensor(counts.cumsum() - counts, device=device)
+
+    def pool(self, values: Tensor) -> Tensor:
+        """The mean (n, d) of `values` (T, d) over each bin."""
+        return embedding_bag(self._members, values.contiguous(), self._starts, mode="mean")
+
+
+@kept
+def bins_of(participant: Participant, seconds: float, device: torch.device) -> Bins:
+    """The participant's bins, in which volumes are pooled over so many seconds."""
+    return Bins(participant, seconds, device)
+
+
+class CrossRunKernel:
+    """K (n, n) between `Bins`, with unit mean square over the pairs from different runs."""
 
     def __init__(
         self, scores: Tensor, participant: Participant, bin_seconds: float, unit_rows: bool = True
     ) -> None:
         """`scores` (T, r) are the whitened samples. With `unit_rows`, a bin's length does not count."""
-        device = scores.device
-        usable = torch.as_tensor(participant.usable.copy(), device=device)
-        bins, runs = _bins(participant, bin_seconds)
-        self.bins = torch.as_tensor(bins, device=device)
-        """(T,) each sample's bin; meaningless for unusable samples."""
-        self.runs = torch.as_tensor(runs, device=device)
-        self.membership = one_hot(self.runs).float()
-        """(n, R) one-hot runs."""
-        members = np.flatnonzero(participant.usable)
-        members = members[np.argsort(bins[members], kind="stable")]
-        slots = np.arange(len(members)) - np.searchsorted(bins[members], bins[members])
-        self._slots = [
-            torch.as_tensor(members[slots == slot], device=device) for slot in range(slots.max() + 1)
-        ]
-        self._sizes = torch.as_tensor(np.bincount(bins[members]), device=device)
-        self.rows = self.pool(scores)
-        lengths = self.rows.norm(dim=1, keepdim=True)
+        self._layout = layout = bins_of(participant, bin_seconds, scores.device)
+        self.bins, self.runs, self.membership = layout.of_samples, layout.runs, layout.membership
+        self.pairs, self.pool, self._by_run = layout.pairs, layout.pool, layout.by_run
+        rows = self.pool(scores)
+        lengths = rows.norm(dim=1, keepdim=True)
         inverse = torch.where(lengths > 1e-3 * lengths.mean(), 1 / lengths if unit_rows else 1.0, 0.0)
-        self.rows *= inverse
+        rows *= inverse
+        self._dense = rows @ rows.T if len(self) <= DENSE_BINS else None
+        if self._dense is None:
+            scatter, parts = rows.T @ rows, (rows[bins] for bins in self._by_run)
+            self._energy = torch.cat([(own @ (scatter - own.T @ own) * own).sum(1) for own in parts])
+        else:
+            for bins in self._by_run:
+                self._dense[bins, bins] = 0
+            self._energy = self._dense.square().sum(1)
+        scale = max(float(self._energy.sum()) / max(self.pairs, 1), 1e-12) ** -0.25
+        self.rows, self._scales = scale * rows, scale * inverse
+        if self._dense is not None:
+            self._dense *= scale**2
 
-        self._dense: Tensor | None = None
-        self._by_run = [torch.nonzero(self.runs == run)[:, 0] for run in range(self.membership.shape[1])]
-        energy = self._energy()
-        sizes = self.membership.sum(0)
-        self.pairs = float(sizes.sum() ** 2 - sizes.square().sum())
-        scale = max(float(energy.sum()) / max(self.pairs, 1), 1e-12) ** -0.25
-        self.rows *= scale
-        self.sample_scale = scale * inverse[self.bins] * usable[:, None]
+    @property
+    def sample_scale(self) -> Tensor:
         """(T, 1) scales the samples' scores so that a bin's row is the mean of its samples' rows."""
-        self.ranks = energy.argsort(stable=True).argsort()
+        return self._scales[self.bins] * self._layout.usable[:, None]
+
+    @property
+    def ranks(self) -> Tensor:
         """(n,) an order of the bins that depends on neither row nor voxel order."""
-        if len(self) <= DENSE_BINS:
-            self._dense = self.rows @ self.rows.T * (self.runs[:, None] != self.runs)
+        return self._energy.argsort(stable=True).argsort()
 
     def __len__(self) -> int:
         return len(self.runs)
@@ -81,34 +106,14 @@ class CrossRunKernel:
         per_run = labels @ self.membership
         return (per_run.sum(-1, keepdim=True) - per_run) @ per_run.mT
 
-    def pool(self, values: Tensor) -> Tensor:
-        """The mean (n, d) of `values` (T, d) over each bin."""
-        # Slot by slot, since adding to one bin from several threads would round differently each time.
-        sums = values.new_zeros(len(self), values.shape[1])
-        for rows in self._slots:
-            sums[self.bins[rows]] += values[rows]
-        return sums / self._sizes[:, None]
 
-    def _energy(self) -> Tensor:
-        """(n,) each bin's sum of squared similarities to other runs."""
-        energy = self.rows.new_zeros(len(self))
-        wide = len(self) <= DENSE_BINS
-        scatter = None if wide else self.rows.T @ self.rows
-        for run, bins in enumerate(self._by_run):
-            own = self.rows[bins]
-            if scatter is None:
-                energy[bins] = (own @ self.rows[self.runs != run].T).square().sum(1)
-            else:
-                energy[bins] = (own @ (scatter - own.T @ own) * own).sum(1)
-        return energy
-
-
+@kept
 def run_count(participant: Participant) -> int:
     """How many runs have the two usable samples that survive centring."""
     return int((np.unique(participant.runs[participant.usable], return_counts=True)[1] > 1).sum())
 
 
-def _bins(participant: Participant, bin_seconds: float) -> tuple[Array, Array]:
+def _numbered(participant: Participant, bin_seconds: float) -> tuple[Array, Array]:
     """Each sample's bin (T,) and each bin's run (n,), numbered by run and time."""
     runs = np.unique(participant.runs, return_inverse=True)[1]
     slots = np.arange(len(participant))

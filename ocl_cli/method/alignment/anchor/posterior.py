@@ -122,7 +122,7 @@ class Posterior:
         by_run = self.features.loadings((weights @ kernel.run_sums(labels)).mT)
         loadings = by_run.sum(0)
         return Readout(
-            self.features.whitened().pca,
+            self.features.pca,
             loadings,
             offsets=offsets[:, kernel.bins].T,
             cross_fitted=(kernel.runs[kernel.bins], loadings - by_run),
@@ -140,7 +140,7 @@ class Posterior:
 
     def log_odds(self, terms: list[Readout]) -> Tensor:
         """(T, k) their sum under the proportions prior, centred. Unusable samples have the prior alone."""
-        usable, prior = self.features.whitened().pca.data.row_scale > 0, self._prior
+        usable, prior = self.features.pca.data.row_scale > 0, self._prior
         logits = self._sum(terms) + prior.log_odds
         steady = self.features.blurred(logits)[usable].T
         gains = prior.balance(steady, passes=prior.constants.final_passes)[1]

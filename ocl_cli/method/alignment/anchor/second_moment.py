@@ -9,6 +9,7 @@ from torch.nn.functional import one_hot
 
 from ocl_cli.method.alignment.anchor.kernel import CrossRunKernel
 from ocl_cli.method.constants import Constants
+from ocl_cli.method.encoder.runs import attention_between_states, head_spectra
 
 LEADING_COMPONENTS = 12
 """So many are searched for the one that follows the classes best."""
@@ -30,6 +31,21 @@ class SecondMoment:
         pairs = kernel.pair_counts(labels)
         means = kernel.rmatmat(labels) @ labels.T / pairs.clamp_min(1) * (pairs >= 0.5)
         return cls(means, means.square(), (pairs >= 0.5).float())
+
+    @classmethod
+    def of_heads(
+        cls, basis: Tensor, eigenvalues: Tensor, labels: Tensor, samples: int, constants: Constants
+    ) -> "SecondMoment":
+        """One participant's mean attention between states, in each head of the encoder.
+
+        `basis` (R, n, r) is Q by run, for so many usable `samples`. Its `eigenvalues` are relative to their
+        mean, and the `labels` (R, n, k) are one-hot.
+        """
+        spectra = head_spectra(
+            eigenvalues, labels.new_tensor(constants.head_floors), labels.new_tensor(samples)
+        )
+        means, has_pair = attention_between_states(basis, spectra, labels)
+        return cls(means, means.square(), has_pair)
 
     @classmethod
     def empty(cls, states: int, device: torch.device | str) -> "SecondMoment":
@@ -79,7 +95,7 @@ class SecondMoment:
         identity, has_pair = torch.eye(len(proportions), device=proportions.device), self.counts > 0
         geometry = (constants.assumed_signal * identity).expand_as(self.sums)
         if self.measured or (self.sums.ndim > 2 and self.counts.any()):
-            symmetric = self._symmetric(classes)
+            symmetric = self.symmetric(classes)
             departure = (self.mean - symmetric) * has_pair
             by_chance = (
                 constants.shrinkage * self.variation(constants) * _total(has_pair / self.counts.clamp_min(1))
@@ -89,7 +105,7 @@ class SecondMoment:
         centring = identity - proportions
         return centring @ geometry @ centring.T
 
-    def _symmetric(self, classes: int) -> Tensor:
+    def symmetric(self, classes: int) -> Tensor:
         """The mean over all relabellings of the classes."""
         states = torch.arange(self.sums.shape[-1], device=self.sums.device)
         background = (states >= classes).long()

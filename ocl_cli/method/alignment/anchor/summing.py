@@ -14,9 +14,9 @@ from ocl_cli.method.alignment.anchor.second_moment import SecondMoment, class_sh
 from ocl_cli.method.alignment.evidence import KINDS
 from ocl_cli.method.alignment.evidence.templates import ClassTemplates
 from ocl_cli.method.context import Setup
-from ocl_cli.method.encoder.runs import attention_between_states, head_spectra, rows_by_run
+from ocl_cli.method.encoder.runs import rows_by_run
 from ocl_cli.method.timing import block_seconds, repetition_time
-from ocl_cli.participant import Labelled
+from ocl_cli.participant import Labelled, Participant
 from ocl_cli.progress import Progress
 
 
@@ -49,7 +49,7 @@ class Contribution:
             {name: own for name, own in learned.items() if own},
             geometries[0],
             geometries[1],
-            _of_heads(one, labels, setup),
+            _of_heads(one.participant, labels, setup),
         )
 
     def added_to(self, group: GroupStatistics) -> GroupStatistics:
@@ -99,16 +99,15 @@ def sum_up(
     return group, [contributions[one] for one in kept]
 
 
-def _of_heads(one: Labelled, labels: Tensor, setup: Setup) -> SecondMoment:
-    """The participant's mean attention between states, in each head of the encoder."""
-    person, pca = one.participant, setup.pca(one.participant)
-    rows = torch.as_tensor(rows_by_run(person.runs, person.usable), device=labels.device)
-    floors, samples = labels.new_tensor(setup.constants.head_floors), labels.new_tensor(person.usable.sum())
-    spectra = head_spectra(pca.eigenvalues / pca.mean_eigenvalue, floors, samples)
-    means, has_pair = attention_between_states(
-        pca.basis[rows], spectra, labels[rows] * (rows >= 0)[..., None]
+def _of_heads(person: Participant, labels: Tensor, setup: Setup) -> SecondMoment:
+    pca, rows = (
+        setup.pca(person),
+        torch.as_tensor(rows_by_run(person.runs, person.usable), device=labels.device),
     )
-    return SecondMoment(means, means.square(), has_pair)
+    eigenvalues, labels = pca.eigenvalues / pca.mean_eigenvalue, labels[rows] * (rows >= 0)[..., None]
+    return SecondMoment.of_heads(
+        pca.basis[rows], eigenvalues, labels, int(person.usable.sum()), setup.constants
+    )
 
 
 def _empty(

@@ -32,29 +32,31 @@ class WhitenedVoxels:
         )
 
     def rmatmat(self, weights: Tensor) -> Tensor:
-        if self._dense is not None:
-            return self._dense @ weights
+        if self._patterns is not None:
+            return self._patterns @ (self._whitened.scores.T @ weights)
         return _moved(self._whitened.rmatmat(weights), self._columns, self._places, self._count)
 
     def matmat(self, weights: Tensor) -> Tensor:
-        return self.readout(weights).values if self._dense is None else self._dense.T @ weights
+        return self.readout(weights).values
 
     def readout(self, weights: Tensor) -> Readout:
-        pca = self._whitened.pca
-        if self._dense is not None:
-            return Readout(pca, pca.basis.T @ self.matmat(weights))
+        if self._patterns is not None:
+            return Readout(self._whitened.pca, self._whitened.lengths[:, None] * (self._patterns.T @ weights))
         return Readout.of_whitened(
             self._whitened, _moved(weights, self._places, self._columns, self._own_count)
         )
 
     @cached_property
-    def _dense(self) -> Tensor | None:
-        """(D, T) the voxels themselves, where the samples are so few that this beats the operator."""
+    def _patterns(self) -> Tensor | None:
+        """(D, r) all components over voxels, where the samples are so few that this beats the operator."""
         pca = self._whitened.pca
-        if len(pca.basis) > _FEW_SAMPLES or len(pca.basis) * self._count > _MOST_DENSE_VALUES:
+        if (
+            len(pca.basis) > _FEW_SAMPLES
+            or len(pca.basis) * self._count > _MOST_DENSE_VALUES
+            or pca.tail_rank
+        ):
             return None
-        patterns = pca.patterns(len(pca.eigenvalues))
-        return _moved(patterns @ self._whitened.scores.T, self._columns, self._places, self._count)
+        return _moved(pca.patterns(len(pca.eigenvalues)), self._columns, self._places, self._count)
 
 
 @dataclass(frozen=True, kw_only=True)

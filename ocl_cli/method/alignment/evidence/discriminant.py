@@ -6,10 +6,13 @@ import torch
 from torch import Tensor
 
 from ocl_cli.method.alignment.evidence.templates import ClassTemplates
+from ocl_cli.method.cache import kept
 from ocl_cli.method.constants import Constants
 from ocl_cli.method.numerics.pca import leading_span, with_fixed_signs
+from ocl_cli.method.numerics.ridge import solve_ridge
 
 
+@kept
 def discriminant(templates: ClassTemplates, axes: Tensor, constants: Constants) -> tuple[Tensor, Tensor]:
     """Fisher's discriminant with a shrunk covariance (Friedman 1989): W = (C + p I)^-1 M'.
 
@@ -31,19 +34,27 @@ def discriminant(templates: ClassTemplates, axes: Tensor, constants: Constants) 
     means, scatter = templates.means, templates.scatter
     along = means @ axes
     within = (scatter.products - along.T @ (scatter.shares[:, None] * along)) / scatter.shares.sum()
-    variances, directions = (part.float() for part in torch.linalg.eigh(within.double()))
-    variances = variances.clamp_min(0)
     penalty = constants.feature_penalty / len(axes) + constants.row_penalty / scatter.rows
-    weights = means.T - axes @ (directions * (variances / (variances + penalty)) @ (along @ directions).T)
+    shrunk = solve_ridge(_without_negative_variance(within.double(), penalty), along.T.double(), penalty)
+    weights = torch.addmm(means.T, axes, penalty * shrunk.float() - along.T)
     weights /= weights.square().sum(0).mean().clamp_min(1e-12).sqrt()
     # A new participant's class mean reaches only the part of the group's that people share.
     reach = (templates.shared.trace() / means.square().sum().clamp_min(1e-12)).clamp(0, 1)
     return weights, reach * (means.T * weights).sum(0) / 2
 
 
+def _without_negative_variance(scatter: Tensor, penalty: float) -> Tensor:
+    """Unequal class sizes can cause some. Testing for it is ten times as quick as removing it."""
+    tolerance = 1e-3 * penalty * torch.eye(len(scatter), device=scatter.device)
+    if not torch.linalg.cholesky_ex(scatter + tolerance).info:
+        return scatter
+    variances, directions = torch.linalg.eigh(scatter)
+    return directions * variances.clamp_min(0) @ directions.T
+
+
 def scatter_axes(patterns: Sequence[Tensor], constants: Constants) -> Tensor:
     """(D, m) the span in which these weighted patterns, each (D, any), vary most."""
-    joined = with_fixed_signs(torch.cat(list(patterns), 1))
+    joined = torch.cat([with_fixed_signs(own).T for own in patterns]).T
     return leading_span(joined, axes_count(len(joined), constants))
 
 

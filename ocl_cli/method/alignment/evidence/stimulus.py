@@ -14,6 +14,7 @@ from ocl_cli.method.alignment.base import Site
 from ocl_cli.method.alignment.evidence.base import Evidence
 from ocl_cli.method.alignment.evidence.synchrony import NOT_SYNCHRONISED, Synchrony, agreement, out_of_step
 from ocl_cli.method.alignment.readout import Projection
+from ocl_cli.method.cache import kept
 from ocl_cli.method.constants import Constants
 from ocl_cli.method.context import Setup
 from ocl_cli.method.numerics.pca import Whitened, leading_vectors, left_singular, with_fixed_signs
@@ -169,15 +170,12 @@ def _leading(participant: Participant, moments: Array, setup: Setup) -> Tensor:
 
 
 def _whitened_stimulus(participant: Participant, setup: Setup) -> Whitened:
+    return Whitened(setup.pca(_during_stimulus(participant)), setup.settings.alpha)
+
+
+@kept
+def _during_stimulus(participant: Participant) -> Participant:
     assert participant.shared is not None
-    if "stimulus" not in participant.derived:
-        count = len(participant.shared.moments)
-        participant.derived["stimulus"] = Participant(
-            participant.name,
-            participant.shared.samples,
-            np.zeros(count, int),
-            np.ones(count, bool),
-            participant.voxels,
-            space=participant.space,
-        )
-    return Whitened(setup.pca(participant.derived["stimulus"]), setup.settings.alpha)
+    samples, count = participant.shared.samples, len(participant.shared.moments)
+    runs, usable = np.zeros(count, int), np.ones(count, bool)
+    return Participant(participant.name, samples, runs, usable, participant.voxels, space=participant.space)

@@ -31,7 +31,7 @@ class Scatter:
         return Scatter(products, shares, self.rows + sign * other.rows)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ClassTemplates:
     """Sums over participants of each state's mean features."""
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, softplus
+from torch.nn.functional import logsigmoid, normalize
 from torch.utils.checkpoint import checkpoint
 
 from ocl_cli.method.encoder.series import NO_LABEL, usable_mean
@@ -69,21 +69,29 @@ def _block_sums(
 ) -> Tensor:
     """Both terms' sums and counts (4, ...) over one block of rows i."""
     rows = slice(start, start + BLOCK_ROWS)
-    scores = own.vectors[..., rows, :] @ keys.vectors.mT / settings.temperature
-    left, right = own.classes[..., rows, None], keys.classes[..., None, :]
-    pairs = (left != NO_LABEL) & (right != NO_LABEL)
+    scores = (own.vectors[..., rows, :] / settings.temperature) @ keys.vectors.mT
+    # The masks are made of floats, for converting those of booleans would take longer than all the rest.
+    left, right = own.classes[..., rows, None].float(), keys.classes[..., None, :].float()
+    pairs = (left != NO_LABEL).float() * (right != NO_LABEL).float()
     if events is not None:
         apart = events[..., rows, None] != events[..., None, :]
         apart.diagonal(start, -2, -1).fill_(True)
-        pairs = pairs & apart
-    positive = pairs & (left == right)
-    negative = pairs & ~positive
-    positive.diagonal(start, -2, -1).fill_(False)
-    anchors = positive.any(-1)
-    everything, alike = (scores.masked_fill(~kept, _EXCLUDED).logsumexp(-1) for kept in (pairs, positive))
-    attraction = torch.where(anchors, everything - alike, 0).sum(-1)
-    repulsion = (softplus(scores - settings.margin) * negative).sum((-2, -1))
-    return torch.stack([attraction, anchors.sum(-1), repulsion, pairs.sum((-2, -1))])
+        pairs *= apart
+    negative = (left - right).abs_().clamp_max_(1).mul_(pairs)
+    positive = pairs - negative
+    positive.diagonal(start, -2, -1).fill_(0)
+    counts = pairs.sum((-2, -1))
+    if not positive.shape[-1]:
+        return counts.expand(4, *counts.shape) + scores.sum()
+    # The log of the two sums' ratio is that of any one positive's two shares. log_softmax is the quickest.
+    anchors, chosen = positive.max(-1, keepdim=True)
+    everything, alike = (
+        torch.add(scores, 1 - kept, alpha=_EXCLUDED).log_softmax(-1).gather(-1, chosen)
+        for kept in (pairs, positive)
+    )
+    attraction = ((alike - everything) * anchors).sum((-2, -1))
+    repulsion = -(logsigmoid(settings.margin - scores) * negative).sum((-2, -1))
+    return torch.stack([attraction, anchors.sum((-2, -1)), repulsion, counts])
 
 
 def contrast_of_log_odds(
