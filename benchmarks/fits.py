@@ -4,9 +4,11 @@
     python -m benchmarks.fits ../ocl-0.2.1
 
 Times are on one thread, and the least of three rounds in which the checkouts take turns. A first fit also
-factors the participants; a further one reuses that, as the folds of an evaluation do.
+factors the participants; a further one reuses that, as the folds of an evaluation do. The region's folds
+are four fits, four more without fine-tuning on growing training sets, and the decoding of those held out.
 """
 
+import inspect
 import json
 import logging
 import os
@@ -15,11 +17,13 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ocl_cli.bids import open_study
-from ocl_cli.method import fit
+from ocl_cli.method import fit, fit_by_site
+from ocl_cli.participant import Labelled
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.simulation import SimulationSettings
@@ -55,7 +59,24 @@ def measure() -> dict[str, float]:
             start = time.process_time()
             fit(people, MethodSettings())
             found[f"seconds: {name}, {turn} fit"] = time.process_time() - start
+    for name, change in (("", np.asarray), (", labels permuted", np.random.default_rng(0).permutation)):
+        # New participants, so that nothing is factored yet.
+        own = [Labelled(one.participant.take(slice(None)), change(one.labels)) for one in people]
+        start = time.process_time()
+        for fold in range(4):
+            run_fold([one for one in own if one not in own[fold::4]], own[fold::4], MethodSettings())
+        for count in (2, 4, 8, 18):
+            run_fold(own[:count], own[18:], MethodSettings(iterations=0))
+        found[f"seconds: its region 8, folds{name}"] = time.process_time() - start
     return found
+
+
+def run_fold(training: list[Labelled], held_out: list[Labelled], settings: MethodSettings) -> None:
+    people = [one.participant for one in held_out]
+    if "calibrated" in inspect.signature(fit_by_site).parameters:
+        fit_by_site(training, settings, calibrated=False).decode_all(people)
+    else:  # The other checkout may be an earlier release.
+        list(map(fit_by_site(training, settings).decode, people))
 
 
 def measured_in(checkout: Path) -> pd.Series:

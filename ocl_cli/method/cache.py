@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-Owner, Result = TypeVar("Owner"), TypeVar("Result")
+Owner = TypeVar("Owner")
+Result = TypeVar("Result")
 Others = ParamSpec("Others")
 
 

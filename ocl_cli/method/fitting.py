@@ -114,7 +114,7 @@ def _fit(
     calibrated: bool = True,
 ) -> Model:
     check_training(training, settings)
-    training = guard_training(training, settings.init)
+    guard_training(training)
     states, kinds = States.of(training), parts(settings)
     if states.classes:
         training = [one for one in training if one.has_class.any()]
@@ -142,13 +142,11 @@ def _fit(
     groups: dict[str | None, dict[Participant, Series]] = {}
     for one, own in aligned:
         groups.setdefault(one.site if by_site else None, {}).setdefault(one, own)
+    plain = [own for group in groups.values() for own in group.values()]
     if chooses_start(settings) and start.pretrained:
         random = build_encoder(replace(settings, init="random"), device, smallest)
-        start = better_start(
-            [start, random], [own for group in groups.values() for own in group.values()], len(states.classes)
-        )
+        start = better_start([start, random], plain, len(states.classes))
     trained = _train(start, [list(group.values()) for group in groups.values()], settings, progress)
-    plain = [own for group in groups.values() for own in group.values()]
     series = plain if offered.plain_suffices else [own for _, own in aligned]
     step = 0.0 if participants[0].times is None else repetition_time(participants[0])
     model = replace(

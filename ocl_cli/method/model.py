@@ -211,7 +211,8 @@ class Model:
             guard_decoding(participant, known, self.fingerprints)
             with enough_memory(f"decoding sub-{participant.name}"):
                 if participant.tested is None:
-                    alignments[index] = self.align(participant, known)
+                    # The linear maps can be as large as the images, and are not needed.
+                    alignments[index] = replace(self.align(participant, known), terms=())
                 else:
                     decodings[index] = cross_decode(self, participant, known)
         with enough_memory("decoding " + ", ".join(f"sub-{one.name}" for one in participants)):

@@ -30,13 +30,12 @@ def fingerprints_of_start(start: str) -> list[Fingerprint]:
     return [one | {"start": True} for one in load_model(folder).fingerprints]
 
 
-def guard_training(training: Sequence[Labelled], start: str) -> Sequence[Labelled]:
+def guard_training(training: Sequence[Labelled]) -> None:
     """Warn of participants who are there twice, and of copies within each."""
     participants = [one.participant for one in training]
     _warn([TWINS.format(*pair) for pair in twins(participants)])
     for participant in participants:
         _warn(copies(participant))
-    return training
 
 
 def guard_decoding(

@@ -170,6 +170,17 @@ def test_noise_scores_chance_with_a_calibration_run_too(labelled):
     assert np.mean([accuracy(model, one, one.participant.runs == 0) for one in new]) < 0.33
 
 
+@pytest.mark.parametrize("anatomy", ["common", "native"])
+def test_nothing_is_searched_for_in_noise_and_the_guesses_vary(labelled, anatomy):
+    model, new = split(labelled(participants=8, classes=4, trials=3, signal=0, anatomy=anatomy))
+    assert model.aligner.weights and not model.aligner.tried
+    assert all(len(set(one.predicted)) > 1 for one in model.decode_all([one.participant for one in new]))
+
+
+def test_a_design_too_small_to_rule_patterns_out_is_searched(labelled):
+    assert fit(labelled(participants=2, classes=3, runs=2, trials=1, signal=0), QUICK).aligner.tried
+
+
 def test_a_collapse_is_named(labelled):
     model, (one,) = split(labelled(participants=3, runs=1, signal=0), 2)
     assert model.decoder.classifier is None and COLLAPSE in model.decode(one.participant).notes

@@ -1,3 +1,4 @@
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -26,6 +27,14 @@ def person(rows, columns, runs=2, seed=0, **fields):
     return Participant(
         "01", samples.astype("f4"), np.arange(rows) % runs, voxels=np.arange(columns), **fields
     )
+
+
+def test_components_are_kept_for_a_few_sets_of_voxels_and_go_with_the_participant():
+    one = person(12, 20)
+    first, *others = (weakref.ref(factor_of(one, np.arange(count), "cpu")) for count in range(10, 15))
+    assert first() is None and factor_of(one, np.arange(11), "cpu") is others[0]()
+    del one
+    assert not any(other() for other in others)
 
 
 shapes = st.tuples(st.integers(8, 30), st.integers(3, 40), st.integers(1, 3), st.integers(0, 99))

@@ -1,7 +1,7 @@
 """Each participant's principal components, found once and then whitened to any degree."""
 
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -60,8 +60,7 @@ class PrincipalComponents:
         return self._patterns[0][:, :count]
 
 
-@partial(kept, most=lambda one: 4 if len(one) * len(one.voxels) <= SMALL_MATRIX else 1)
-def principal_components(
+def _principal_components(
     participant: Participant, voxels: Array | None, device: str, constants: Constants
 ) -> PrincipalComponents:
     """Standardise and decompose a participant, or return an earlier result, which folds thus share.
@@ -77,6 +76,11 @@ def principal_components(
     constants : give `exact_rank` and `sketch_rank`.
     """
     return decompose(standardise(participant, voxels, device), constants)
+
+
+principal_components = kept(
+    _principal_components, most=lambda one: 4 if len(one) * len(one.voxels) <= SMALL_MATRIX else 1
+)
 
 
 def decompose(data: Standardised, constants: Constants) -> PrincipalComponents:

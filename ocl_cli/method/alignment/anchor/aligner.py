@@ -185,8 +185,8 @@ class Anchor(GroupStatistics, Aligner):
             return None
         if (space := features.spaces.get(self.component_source or "")) is not None:
             return space.readout(self.components)
-        pca = features.setup.pca(features.participant)
-        return Readout(pca, pca.basis.new_zeros(pca.basis.shape[1], self.component_count))
+        basis = features.pca.basis
+        return Readout(features.pca, basis.new_zeros(basis.shape[1], self.component_count))
 
 
 def _representatives(training: Sequence[Labelled], count: int) -> list[Labelled]:

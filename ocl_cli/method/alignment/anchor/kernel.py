@@ -36,10 +36,11 @@ class Bins:
         counts = np.bincount(bins[members])
         self._members = torch.as_tensor(members[np.argsort(bins[members], kind="stable")], device=device)
         self._starts = torch.as_tensor(counts.cumsum() - counts, device=device)
+        self._sizes = torch.as_tensor(counts[:, None], dtype=torch.float32, device=device)
 
     def pool(self, values: Tensor) -> Tensor:
         """The mean (n, d) of `values` (T, d) over each bin."""
-        return embedding_bag(self._members, values.contiguous(), self._starts, mode="mean")
+        return embedding_bag(self._members, values.contiguous(), self._starts, mode="sum") / self._sizes
 
 
 @kept

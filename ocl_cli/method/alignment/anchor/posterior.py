@@ -53,7 +53,7 @@ class Posterior:
     def handed_over(self, weights: Weights, geometry: Tensor | None) -> Series:
         """The evidence (T, k) under the proportions prior, with all that the encoder needs to adapt it."""
         group, participant, setup = self.group, self.features.participant, self.features.setup
-        pca, terms = setup.pca(participant), self.weighted(weights)
+        pca, terms = self.features.pca, self.weighted(weights)
         evidence, expected = self._sum(terms), torch.full_like(group.proportions, torch.inf)
         if (shares := self._prior.shares) is not None:
             # Runs that are shorter than usual have lost samples, and nobody knows of which classes.
@@ -170,6 +170,6 @@ class Posterior:
     def _prior(self) -> Proportions:
         participant, setup = self.features.participant, self.features.setup
         open_runs = participant.runs[self._open]
-        has_calibration_run = not np.isin(participant.runs[participant.usable], open_runs).all()
+        has_calibration_run = len(np.unique(open_runs)) < len(np.unique(participant.runs[participant.usable]))
         shares = self.group.proportions if setup.settings.proportions == "training" else None
         return Proportions(shares, ~self.known.any(0) & has_calibration_run, setup.constants)

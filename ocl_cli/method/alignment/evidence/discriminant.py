@@ -54,7 +54,7 @@ def _without_negative_variance(scatter: Tensor, penalty: float) -> Tensor:
 
 def scatter_axes(patterns: Sequence[Tensor], constants: Constants) -> Tensor:
     """(D, m) the span in which these weighted patterns, each (D, any), vary most."""
-    joined = torch.cat([with_fixed_signs(own).T for own in patterns]).T
+    joined = torch.cat([with_fixed_signs(own) for own in patterns], 1)
     return leading_span(joined, axes_count(len(joined), constants))
 
 

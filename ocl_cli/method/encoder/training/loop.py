@@ -1,6 +1,5 @@
 """Fitting an encoder to labelled participants: the loop, with early stopping, that all presets share."""
 
-import copy
 import logging
 import math
 from collections.abc import Callable, Sequence
@@ -83,7 +82,7 @@ def _train(recipe: Recipe, best: Trained, progress: Progress) -> Trained:
     learner, description = recipe.learner, "Fitting the encoder"
     lowest, _ = recipe.validate()
     history = [{"iteration": 0, "training_loss": None, "validation_loss": lowest}]
-    hopeful, strongest = 0, 0.0
+    hopeful, strongest, state, saved = 0, 0.0, learner.state(), {}
     for iteration in range(1, recipe.iterations + 1):
         progress(description, iteration - 1, recipe.iterations)
         losses = [_descend(learner, loss, recipe.learning_rate) for loss in recipe.losses()]
@@ -98,10 +97,12 @@ def _train(recipe: Recipe, best: Trained, progress: Progress) -> Trained:
         if loss < lowest and evidence > strongest:
             hopeful, strongest = iteration, evidence
         if loss < lowest and evidence >= 1:
-            online, target = copy.deepcopy((learner.online, learner.target))
-            lowest, best = loss, replace(best, online=online, target=target, best_iteration=iteration)
+            saved = {name: tensor.clone() for name, tensor in state.items()}
+            lowest, best = loss, Trained(learner.online, learner.target, [], iteration, best.notes)
         if iteration - max(hopeful, best.best_iteration) >= recipe.patience:
             break
+    for name, tensor in saved.items():
+        state[name].copy_(tensor)
     progress(description, recipe.iterations, recipe.iterations)
     logger.debug("Kept iteration %d of %d.", best.best_iteration, len(history) - 1)
     return replace(best, history=history)

@@ -130,7 +130,9 @@ class AnchoredRecipe(Recipe):
     PARTICIPANTS = 6
     EXCERPT_ROWS = 512
     VALIDATION_ROWS = 1536
-    REFERENCE_ROWS = 256
+    REFERENCE_ROWS = 96
+    """Of each excerpt, for the target network. They are further positives and negatives for the others."""
+    CONTRASTED_ROWS = 256
 
     @staticmethod
     def is_wanted(series: list[Series], settings: NetworkSettings) -> bool:
@@ -153,14 +155,13 @@ class AnchoredRecipe(Recipe):
 
     def losses(self) -> Iterator[Callable[[], Tensor]]:
         excerpts = self._excerpts(self.PARTICIPANTS)
-        with torch.no_grad():
-            references = [_embedded(self.learner.target, excerpt) for excerpt in excerpts]
+        references = self._references(excerpts)
         for index, excerpt in enumerate(excerpts):
             yield partial(self._loss, excerpt, self._sample(references[:index] + references[index + 1 :]))
 
     @torch.no_grad()
     def validate(self) -> tuple[float, float]:
-        others = self._sample([_embedded(self.learner.target, probe) for probe in self.probes])
+        others = self._sample(self._references(self.probes))
         held = [_embedded(self.learner.target, series) for series in self.validation]
         loss = torch.stack([self._objective(one, others) for one in held]).mean()
         vectors, labels = join(held)
@@ -174,9 +175,15 @@ class AnchoredRecipe(Recipe):
 
     def _objective(self, own: Embedded, others: Embedded | None) -> Tensor:
         naming = naming_loss(own.vectors[None], own.classes[None], own.classes.new_tensor([self.class_count]))
-        return naming + CONTRAST_WEIGHT * contrastive_loss(
-            own.unit(), self.settings, others and others.unit()
-        )
+        return naming + CONTRAST_WEIGHT * contrastive_loss(self._thinned(own), self.settings, others)
+
+    @torch.no_grad()
+    def _references(self, excerpts: list[Series]) -> list[Embedded]:
+        """The target network's embeddings of the middle of each excerpt."""
+        target, rows = self.learner.target, self.REFERENCE_ROWS
+        middles = [one[max(len(one) - rows, 0) // 2 :][:rows].to(target.device) for one in excerpts]
+        pairs = zip(target.each(middles), (one.classes for one in middles), strict=True)
+        return [Embedded(own[classes != NO_LABEL], classes[classes != NO_LABEL]) for own, classes in pairs]
 
     def _excerpts(self, count: int) -> list[Series]:
         chosen = torch.randperm(len(self.training), generator=self.random)[:count].tolist()
@@ -192,11 +199,12 @@ class AnchoredRecipe(Recipe):
         return series[start : start + rows]
 
     def _sample(self, parts: list[Embedded]) -> Embedded | None:
-        if not parts:
-            return None
-        vectors, classes = join(parts)
-        stride = max(1, math.ceil(len(classes) / self.REFERENCE_ROWS))
-        return Embedded(vectors[::stride], classes[::stride])
+        return self._thinned(join(parts)) if parts else None
+
+    def _thinned(self, rows: Embedded) -> Embedded:
+        """An even selection, as unit vectors. The contrastive loss's cost grows with the square."""
+        stride = max(1, math.ceil(len(rows.classes) / self.CONTRASTED_ROWS))
+        return Embedded(rows.vectors[::stride], rows.classes[::stride]).unit()
 
 
 def share_an_order(series: list[Series]) -> bool:
