@@ -70,7 +70,7 @@ class Runs:
         basis, queries = asked([pad(one.basis, (0, rank - one.basis.shape[1])) for one in own])
         runs = cls(
             keys=centred(basis, usable),
-            queries=queries.mT.contiguous().mT,  # As `attend` reads them.
+            queries=queries,
             eigenvalues=torch.stack([pad(one.eigenvalues, (0, rank - len(one.eigenvalues))) for one in own]),
             evidence=asked([one.evidence for one in own])[1],
             known=arranged([one.known for one in own]),
