@@ -18,7 +18,7 @@ from ocl_cli.method.encoder import (
     Trained,
     average_encoders,
     build_encoder,
-    encode,
+    encode_all,
     fine_tune,
     train_encoder,
 )
@@ -90,7 +90,10 @@ def refit_classifier(model: Model, settings: MethodSettings) -> Model:
 def fit_decoder(model: Model, series: Sequence[Series], online: Encoder) -> Model:
     """The model with a decoder for these labelled series. `online` is the network that Adam trained."""
     target, classes = _embed(model.encoder, series, len(model.classes))
-    trained = target if online is model.encoder else _embed(online, series, len(model.classes))[0]
+
+    def trained() -> Array:
+        return target if online is model.encoder else _embed(online, series, len(model.classes))[0]
+
     return _with_decoder(model, model.decoder.fit(target, trained, classes, model.setup))
 
 
@@ -111,7 +114,7 @@ def _fit(
     calibrated: bool = True,
 ) -> Model:
     check_training(training, settings)
-    training = guard_training(training, settings.init)
+    guard_training(training)
     states, kinds = States.of(training), parts(settings)
     if states.classes:
         training = [one for one in training if one.has_class.any()]
@@ -123,7 +126,7 @@ def _fit(
     columns = min(len(one.voxels) for one in participants) if voxels is None else len(voxels)
     samples = min(int(one.usable.sum()) for one in participants)
     smallest = Smallest(columns, samples, len(states))
-    start = build_encoder(settings, device, smallest)
+    start = build_encoder(settings, device, smallest, shared=True)
     aligner, offered = kinds.aligner.fit(
         training, Setup(settings, constants, states, space, voxels, device, calibrated), progress
     )
@@ -139,13 +142,11 @@ def _fit(
     groups: dict[str | None, dict[Participant, Series]] = {}
     for one, own in aligned:
         groups.setdefault(one.site if by_site else None, {}).setdefault(one, own)
+    plain = [own for group in groups.values() for own in group.values()]
     if chooses_start(settings) and start.pretrained:
         random = build_encoder(replace(settings, init="random"), device, smallest)
-        start = better_start(
-            [start, random], [own for group in groups.values() for own in group.values()], len(states.classes)
-        )
+        start = better_start([start, random], plain, len(states.classes))
     trained = _train(start, [list(group.values()) for group in groups.values()], settings, progress)
-    plain = [own for group in groups.values() for own in group.values()]
     series = plain if offered.plain_suffices else [own for _, own in aligned]
     step = 0.0 if participants[0].times is None else repetition_time(participants[0])
     model = replace(
@@ -202,7 +203,7 @@ def _embed(encoder: Encoder, series: Sequence[Series], classes: int) -> tuple[Ar
     """The embeddings and class numbers of the samples that show a class, whatever their stored order."""
     if not encoder.reads_stored_order:
         series = [one[one.canonical_order()] for one in series]
-    embedding = torch.cat([encode(encoder, one) for one in series]).cpu().numpy()
+    embedding = torch.cat(encode_all(encoder, series)).cpu().numpy()
     labels = torch.cat([one.classes for one in series]).cpu().numpy()
     shown = (labels >= 0) & (labels < classes)
     return embedding[shown], labels[shown]

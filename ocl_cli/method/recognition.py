@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ocl_cli.copies import compared_voxels, copied_runs, shares_samples
+from ocl_cli.method.cache import kept
 from ocl_cli.method.fingerprints import Fingerprint, fingerprint, matches, signatures, stored_signatures
 from ocl_cli.participant import Array, Labelled, Labels, Participant
 from ocl_cli.warnings import LeakageWarning
@@ -29,13 +30,12 @@ def fingerprints_of_start(start: str) -> list[Fingerprint]:
     return [one | {"start": True} for one in load_model(folder).fingerprints]
 
 
-def guard_training(training: Sequence[Labelled], start: str) -> Sequence[Labelled]:
+def guard_training(training: Sequence[Labelled]) -> None:
     """Warn of participants who are there twice, and of copies within each."""
     participants = [one.participant for one in training]
     _warn([TWINS.format(*pair) for pair in twins(participants)])
     for participant in participants:
         _warn(copies(participant))
-    return training
 
 
 def guard_decoding(
@@ -92,11 +92,10 @@ def shared_participants(sites: Sequence[Sequence[Fingerprint]]) -> list[tuple[in
     return [(first, second, one["name"]) for (second, one), (first, _) in pairs if first != second]
 
 
+@kept
 def copies(participant: Participant) -> list[str]:
     """A sentence for a run that copies another, and for a shared stimulus that copies the samples."""
-    if "copies" not in participant.derived:
-        participant.derived["copies"] = list(_copies(participant))
-    return participant.derived["copies"]
+    return list(_copies(participant))
 
 
 def _copies(participant: Participant) -> Iterator[str]:
