@@ -4,7 +4,8 @@
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -101,8 +102,6 @@ class Participant:
     site: str | None = None
     tested: Array | None = None
     """(T,) for cross-decoding, True for the runs that meet an alignment fitted on the others alone."""
-    derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
-    """Label-free results, such as the factorisation, that the method keeps so as to compute them once."""
 
     def __len__(self) -> int:
         return len(self.runs)
@@ -115,11 +114,11 @@ class Participant:
     @property
     def fitted(self) -> "Participant":
         """The participant without the `tested` samples; the same object each time."""
-        if self.tested is None:
-            return self
-        if "fitted" not in self.derived:
-            self.derived["fitted"] = self.part(self.fitted_rows)
-        return self.derived["fitted"]
+        return self if self.tested is None else self._untested
+
+    @cached_property
+    def _untested(self) -> "Participant":
+        return self.part(self.fitted_rows)
 
     def part(self, chosen: Array) -> "Participant":
         """The samples where `chosen` (T,) is True as a participant of their own, without a copy."""

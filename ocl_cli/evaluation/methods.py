@@ -128,7 +128,9 @@ class Ocl(Method):
     @cached_property
     def model(self) -> Model:
         """The fitted model."""
-        return fit_by_site(self.training, self.method_settings, self.device, calibrated=self.calibrated)
+        return fit_by_site(
+            self.training, self.method_settings, self.device, calibrated=self.calibrated, guarded=False
+        )
 
     def answer(self, participant: Participant, known: Labels | None = None) -> Answer:
         return self.answer_each(participant, known, [{}])[0]

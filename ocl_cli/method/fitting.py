@@ -71,14 +71,16 @@ def fit_by_site(
     progress: Progress = silent,
     *,
     calibrated: bool = True,
+    guarded: bool = True,
 ) -> Model:
     """As `fit`, but each site trains its own encoder from one start, and the targets are averaged.
 
     `calibrated=False` promises that nobody will be decoded with calibration labels. The fit then skips what
-    only they need, and its answers for everybody else stay the same.
+    only they need, and its answers for everybody else stay the same. `guarded=False` is for a caller who
+    has looked for data that are there twice: the model then keeps no fingerprints, and knows nobody again.
     """
     with enough_memory("fitting the model"):
-        return _fit(training, settings, Constants(), device, progress, by_site=True, calibrated=calibrated)
+        return _fit(training, settings, Constants(), device, progress, True, calibrated, guarded)
 
 
 def refit_classifier(model: Model, settings: MethodSettings) -> Model:
@@ -112,9 +114,11 @@ def _fit(
     progress: Progress,
     by_site: bool,
     calibrated: bool = True,
+    guarded: bool = True,
 ) -> Model:
     check_training(training, settings)
-    guard_training(training)
+    if guarded:
+        guard_training(training)
     states, kinds = States.of(training), parts(settings)
     if states.classes:
         training = [one for one in training if one.has_class.any()]
@@ -134,7 +138,7 @@ def _fit(
     sites = tuple(sorted({participant.site for participant in participants if participant.site is not None}))
     fitted = aligner, start, kinds.decoder()
     model = Model(settings, constants, states, participants[0].kind, space, voxels, seen, sites, *fitted)
-    model = replace(model, fingerprints=fingerprints_of(training))
+    model = replace(model, fingerprints=fingerprints_of(training) if guarded else [])
     if not states.classes:
         return model
     model, aligned = _adapted(model, offered)

@@ -5,7 +5,7 @@ import pandas as pd
 
 from ocl_cli.evaluation.cohort import Cohort
 from ocl_cli.imaging.atlases import ALL
-from ocl_cli.method.numerics.standardise import standardise
+from ocl_cli.method.numerics.standardise import voxel_scale
 from ocl_cli.participant import Array
 
 _COLUMNS = ["participant_id", "region", "class_a", "class_b", "distance", "distance_standardised", "n_runs"]
@@ -13,22 +13,23 @@ _COLUMNS = ["participant_id", "region", "class_a", "class_b", "distance", "dista
 
 def rdms_table(cohort: Cohort) -> pd.DataFrame:
     """A row for each participant and each pair of classes that can be cross-validated in them."""
-    tables = []
+    parts = []
     for name, whole in sorted(cohort.items()):
         one = (whole.without_calibration or whole).fitted
         participant, rows = one.participant, one.has_class
         if len(np.unique(participant.runs[rows])) < 2:
             continue
         classes, labels = np.unique(one.labels[rows], return_inverse=True)
-        scale = standardise(participant, None, "cpu").voxel_scale.numpy()
+        scale = voxel_scale(participant).numpy()
         scales = np.stack([np.ones_like(scale), scale])
         distances, runs = crossnobis(
             np.asarray(participant.samples)[rows], labels, participant.runs[rows], scales
         )
         first, second = np.nonzero(np.triu(runs, 1))
         pairs = classes[first], classes[second], *distances[:, first, second], runs[first, second]
-        tables.append(pd.DataFrame(dict(zip(_COLUMNS, (f"sub-{name}", ALL, *pairs), strict=True))))
-    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=_COLUMNS)
+        parts.append((*(np.full(len(first), cell, object) for cell in (f"sub-{name}", ALL)), *pairs))
+    columns = map(np.concatenate, zip(*parts, strict=True))
+    return pd.DataFrame(dict(zip(_COLUMNS, columns, strict=False)), columns=_COLUMNS)
 
 
 def crossnobis(samples: Array, labels: Array, runs: Array, scales: Array) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 from sklearn.utils.extmath import randomized_svd
 
-from ocl_cli.method.numerics.standardise import standardise, standardise_like, standardised
+from ocl_cli.method.numerics.standardise import standardise_like, voxel_scale
 from ocl_cli.method.voxels import common_space, common_voxels, rank_voxels
 from ocl_cli.participant import Array, Labelled, Participant
 
@@ -102,11 +102,7 @@ def amplitudes(participant: Participant) -> Array:
     ocl evens out the noise of long and short events. That would cost a linear SVM accuracy, so the baselines
     keep the advantage, though in spatially correlated noise an amplitude gives a duration partly away.
     """
-    if participant.tested is None:
-        values = standardised(participant)
-    else:
-        scale = standardise(participant.fitted, None, "cpu").voxel_scale
-        values = standardise_like(participant, scale).dense().numpy()
+    values = standardise_like(participant, voxel_scale(participant)).dense().numpy()
     if participant.noise_scale is not None:
         values *= participant.noise_scale[:, None].astype(np.float32)
     return values

@@ -11,7 +11,7 @@ from ocl_cli.evaluation.cohort import Cohort, Scorable
 from ocl_cli.settings.evaluation import EvaluationSettings
 
 FEWEST_TRAINING = 2
-_CONTROL_FOLDS = 4
+_CONTROL_FOLDS, _DOUBLING_FROM = 4, 8
 _FEWEST_RUNS_TO_HALVE = 4  # Each half needs two runs, or the class geometry cannot be used.
 
 
@@ -89,15 +89,15 @@ def design_folds(outer: Sequence[Fold], cohort: Cohort, by_site: bool) -> Sequen
 def progressive_folds(outer: Sequence[Fold], cohort: Cohort, by_site: bool) -> list[Fold]:
     """Folds that train on earlier participants, or sites, and test the next. No two test each other.
 
-    The training set grows by half from one fold to the next. Those with the most classes come first.
-    A large study skips the smallest training sets, whose predictions would add little but noise.
+    The training set grows by half from one fold to the next, and from eight it doubles. Those with the most
+    classes come first. A large study skips the smallest training sets, which would add little but noise.
     """
     fitted = {name: one.fitted for name, one in cohort.items()}
     names = sorted(cohort, key=lambda name: -len(set(fitted[name].labels[fitted[name].has_class])))
     groups = [fold.test for fold in reversed(outer)] if by_site else [(name,) for name in names]
     folds, start = [], max((len(groups) - 4) // 3, 1)
     while start < len(groups):
-        end = start + max(start // 2, 1)
+        end = start + (max(start // 2, 1) if start < _DOUBLING_FROM else start)
         folds.append(Fold(f"after {start}", sum(groups[:start], ()), sum(groups[start:end], ())))
         start = end
     return folds

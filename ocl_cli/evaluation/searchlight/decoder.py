@@ -19,7 +19,7 @@ from ocl_cli.evaluation.cross_validation.folds import Fold
 from ocl_cli.method.devices import as_floats
 from ocl_cli.method.numerics.ridge import solve_ridge
 from ocl_cli.method.numerics.sinkhorn import sinkhorn
-from ocl_cli.method.numerics.standardise import standardise, standardise_like
+from ocl_cli.method.numerics.standardise import standardise_like, voxel_scale
 from ocl_cli.method.voxels import columns_of
 from ocl_cli.participant import Array, is_class
 from ocl_cli.settings.method import MethodSettings
@@ -128,15 +128,10 @@ def _balanced(scores: Tensor, shares: Tensor) -> Tensor:
 def _prepare(one: Scorable, voxels: Array, states: Array, settings: MethodSettings, device: str) -> _Person:
     """Voxels that the participant lacks are zero. In cross-decoding the tested runs shape nothing."""
     participant = one.participant
-    if "voxel_scale" not in participant.derived:
-        participant.derived["voxel_scale"] = standardise(participant.fitted, None, "cpu").voxel_scale
     columns, places = columns_of(participant, voxels)
     samples = np.zeros((len(participant), len(voxels) + 1), np.float32)
     if len(columns):
-        own, scale = (
-            in_columns(replace(participant, shared=None), columns),
-            participant.derived["voxel_scale"],
-        )
+        own, scale = in_columns(replace(participant, shared=None), columns), voxel_scale(participant)
         samples[:, places] = standardise_like(own, scale[columns]).dense().numpy()
     taught = labelled_rows(participant, one.fitted_labels)
     has_prior = settings.proportions == "training" and participant.tested is None

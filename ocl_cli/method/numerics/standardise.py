@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ocl_cli.errors import DataError
+from ocl_cli.method.cache import kept
 from ocl_cli.method.devices import as_floats, resident
 from ocl_cli.participant import Array, Matrix, Participant
 
@@ -90,8 +91,8 @@ def standardise(participant: Participant, voxels: Array | None, device: str) -> 
     voxels : the grid indices to keep, or None for all. The other columns become zero.
     device : where to compute.
     """
-    kept = np.ones(len(participant.voxels)) if voxels is None else np.isin(participant.voxels, voxels)
-    centred = standardise_like(participant, as_floats(kept, device))
+    used = np.ones(len(participant.voxels)) if voxels is None else np.isin(participant.voxels, voxels)
+    centred = standardise_like(participant, as_floats(used, device))
     variance, freedom = centred.variances(), centred.freedom
     if not variance.isfinite().all():
         raise DataError(f"sub-{participant.name} has values that are not finite. Remove those voxels.")
@@ -118,6 +119,12 @@ def standardise_like(participant: Participant, voxel_scale: Tensor) -> Standardi
     averaging = precision / np.maximum(precision.sum(1, keepdims=True), 1e-30)
     members, means, rows = (as_floats(part, device) for part in (membership, averaging, row_scale))
     return Standardised(resident(participant.samples, device.type), members, means, rows, voxel_scale)
+
+
+@kept
+def voxel_scale(participant: Participant) -> Tensor:
+    """(V,) what `standardise` multiplies each voxel by, on the CPU. Tested runs have no say in it."""
+    return standardise(participant.fitted, None, "cpu").voxel_scale
 
 
 def standardised(participant: Participant) -> Array:
