@@ -15,6 +15,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,6 +51,8 @@ FLAGS = {
     "memory": ("--task", "one", "--calibration-run", 1, 2),
 }
 ALONE = ("--baselines", "none", "--controls", "none")
+Part = Callable[[Path], tuple[dict, bool]]
+"""From a folder for outputs to its figures, and whether they meet their aim."""
 
 
 class Evaluated(NamedTuple):
@@ -186,20 +190,26 @@ def atlas(folder: Path, options: argparse.Namespace) -> tuple[dict, bool]:
 PARTS = {part.__name__: part for part in (regions, release, search, atlas)}
 
 
+def run_parts(parts: Mapping[str, Part]) -> int:
+    """Print each part's figures, and return the exit code."""
+    missed = False
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
+        for name, part in parts.items():
+            figures, is_met = part(Path(folder))
+            missed |= not is_met
+            print(f"{name}: {'met' if is_met else 'MISSED'}")
+            print(*(f"  {key}: {value}" for key, value in figures.items()), sep="\n", flush=True)
+    return int(missed)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--release", type=lambda text: Path(text).resolve(), help="a checkout of 0.2.1")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    options, missed = parser.parse_args(), False
-    logging.disable(logging.WARNING)
-    with tempfile.TemporaryDirectory() as name, threadpool_limits(1):
-        for part in options.only:
-            figures, is_met = PARTS[part](Path(name), options)
-            missed |= not is_met
-            print(f"{part}: {'met' if is_met else 'MISSED'}")
-            print(*(f"  {key}: {value}" for key, value in figures.items()), sep="\n", flush=True)
-    return int(missed)
+    options = parser.parse_args()
+    return run_parts({name: partial(PARTS[name], options=options) for name in options.only})
 
 
 if __name__ == "__main__":

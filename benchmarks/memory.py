@@ -2,7 +2,7 @@
 
     python -m benchmarks.memory [--only NAME ...]
 
-It exits 1 if an estimate is more than 30% off. The formula is in `ocl_cli/workflows/support/memory.py`.
+It exits 1 if an estimate is more than 30% off. The formula is in `ocl_cli/planning/memory.py`.
 """
 
 import argparse

@@ -7,10 +7,10 @@ misses its aim.
 """
 
 import argparse
-import logging
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import nibabel as nib
@@ -19,9 +19,8 @@ import pandas as pd
 from nilearn.decoding import SearchLight
 from scipy import ndimage, stats
 from sklearn.linear_model import RidgeClassifier
-from threadpoolctl import threadpool_limits
 
-from benchmarks.evaluation import DATA, evaluate, whole_brain
+from benchmarks.evaluation import DATA, Part, evaluate, run_parts, whole_brain
 from benchmarks.verdict import evaluated
 from ocl_cli.bids import open_study
 from ocl_cli.evaluation.cohort import Scorable
@@ -184,15 +183,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--keep", type=Path, help="a folder for the commands' outputs")
-    arguments, missed = parser.parse_args(), False
-    logging.disable(logging.WARNING)
-    with tempfile.TemporaryDirectory() as name, threadpool_limits(1):
-        for part in arguments.only:
-            figures, is_met = PARTS[part](arguments.keep or Path(name))
-            missed |= not is_met
-            print(f"{part}: {'met' if is_met else 'MISSED'}")
-            print(*(f"  {key}: {value}" for key, value in figures.items()), sep="\n", flush=True)
-    return int(missed)
+    options = parser.parse_args()
+    return run_parts({name: partial(_kept_in, PARTS[name], options.keep) for name in options.only})
+
+
+def _kept_in(part: Part, keep: Path | None, folder: Path) -> tuple[dict, bool]:
+    return part(keep or folder)
 
 
 if __name__ == "__main__":

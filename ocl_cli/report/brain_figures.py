@@ -115,7 +115,8 @@ def ranking_figure(results: Results) -> Figure:
     figure, (axes,) = panels(1, 1.2 + 0.24 * len(ours))
     rows = np.arange(len(ours))
     axes.hlines(rows, ours.low, ours.high, color=OURS, linewidth=2)
-    for passed, face, label in ((True, OURS, f"ocl, p < {LEVEL}"), (False, "white", "ocl, not significant")):
+    otherwise = "ocl, not significant" if results.our_tests else "ocl, not tested"
+    for passed, face, label in ((True, OURS, f"ocl, p < {LEVEL}"), (False, "white", otherwise)):
         if (chosen := ours.region.isin(results.found.region).to_numpy() == passed).any():
             style = {"color": OURS, "markerfacecolor": face, "label": label, "zorder": 4}
             axes.plot(ours.balanced_accuracy[chosen], rows[chosen], "D", **style)

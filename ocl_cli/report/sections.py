@@ -1,8 +1,10 @@
 """The sections of the report: which ones these results have, and the figures and values of each."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -114,11 +116,11 @@ def _where(results: Results, experiment: Experiment, pictures: Pictures) -> Sect
     if maps := pictures.group:
         places, chance = experiment.places, _mean(results).balanced_chance
         passes = (maps.p < LEVEL) & (maps.accuracy > chance)
-        for name, shown in {
-            "accuracy": passes | True,
-            **({} if passes.all() else {"significant": passes}),
-        }.items():
-            figures[name] = brain_figures.brain_figure(maps, shown, chance, places.is_mni, places.meshes)
+        draw = partial(
+            brain_figures.brain_figure, maps, chance=chance, is_mni=places.is_mni, meshes=places.meshes
+        )
+        figures["accuracy"] = draw(np.ones_like(passes))
+        figures["significant"] = draw(passes) if results.our_tests and not passes.all() else None
         figures["patterns"] = model_figures.map_figure(*pictures.patterns) if pictures.patterns else None
     return Section("where", figures)
 

@@ -87,7 +87,8 @@ def _control_alarm(row: pd.Series) -> str:
 
 
 def _first_look(results: Results) -> list[str]:
-    best = results.ours.iloc[0]
+    is_atlas = results.unit == "regions"
+    best = (results.ours[results.ours.region != ALL] if is_atlas else results.ours).iloc[0]
     where = {"mask": "", "regions": f" in the best region, {best.region}", "spheres": " in the best sphere"}
     return [
         f"At a first look, ocl's balanced accuracy on held-out participants is {best.balanced_accuracy:.2f}"

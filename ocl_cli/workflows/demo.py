@@ -80,9 +80,7 @@ def _analyse(
     say("Step 3 of 5: classify each participant with a model of the others")
     classify(data, out_dir, inputs, method, running, progress=progress)
     say("Step 4 of 5: evaluate against baselines and controls")
-    evaluated = evaluate(
-        data, out_dir, inputs, method, EvaluationSettings(search="off"), running, progress=progress
-    )
+    evaluated = evaluate(data, out_dir, inputs, method, EvaluationSettings(), running, progress=progress)
     say("Step 5 of 5: map where the classes can be decoded")
     mapping = replace(running, name=f"{running.name or ''}map")
     spheres = EvaluationSettings(searchlight=_RADIUS)

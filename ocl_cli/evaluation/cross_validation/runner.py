@@ -47,17 +47,17 @@ class Runner:
         worker = self.in_worker()
         sites = {self.key(site): site for task in pending.values() for site in task.by_site(self.data.real)}
         self.compute([], "Fitting sites", [partial(worker._fit_site, site) for site in sites.values()])
+        # One job takes all folds of a surrogate, and draws it once. Slow and quick methods alternate, so
+        # that the pace so far tells the time that is left.
         shares: dict[int | str, dict[str, FoldTask]] = {}
-        for key, task in pending.items():  # One job takes all folds of a surrogate, and draws it once.
+        for key, task in sorted(pending.items(), key=lambda item: (item[1].control, item[1].fold.name)):
             shares.setdefault(task.draw or key, {})[key] = task
-        plain, ours = (
-            [
+        plain: list[Callable[[], dict[str, Outcome]]] = []
+        ours = plain.copy()
+        for own in shares.values():
+            (ours if self.has_gpu and next(iter(own.values())).is_ocl else plain).append(
                 partial(worker._run, own)
-                for own in shares.values()
-                if next(iter(own.values())).is_ocl == is_ocl
-            ]
-            for is_ocl in (False, True)
-        )
+            )
         for finished in self.compute(plain, description, ours):
             outcomes |= finished
         return [outcomes[key] for key in keys]
