@@ -49,10 +49,11 @@ def leave_one_out(study: list[Labelled]) -> None:
 
 
 def linear_leave_one_out(study: list[Labelled]) -> None:
-    from ocl_cli.evaluation.baselines.linear import predict_linear
+    from ocl_cli.evaluation.baselines.linear import Linear
+    from ocl_cli.settings.evaluation import TrialSettings
 
     for one in study:
-        predict_linear([other for other in study if other is not one], one.participant)
+        Linear([other for other in study if other is not one], TrialSettings()).predict(one.participant)
 
 
 def srm_fit_and_embed(study: list[Labelled]) -> None:

@@ -13,10 +13,11 @@ from sklearn.metrics import confusion_matrix
 
 from ocl_cli.bids import open_study
 from ocl_cli.errors import DataError
-from ocl_cli.evaluation.baselines.linear import predict_linear
+from ocl_cli.evaluation.baselines.linear import Linear
 from ocl_cli.method import Model, fit
 from ocl_cli.method.constants import Constants
 from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels
+from ocl_cli.settings.evaluation import TrialSettings
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.settings.method import MethodSettings
 from ocl_cli.settings.simulation import SimulationSettings
@@ -158,7 +159,7 @@ def linear(people: Sequence[Labelled], one: Labelled, given: Array | None = None
     others = [other for other in people if other.participant.name != one.participant.name]
     scored = one.has_class if given is None else one.has_class & ~given
     try:
-        predicted = predict_linear(others, one.participant, known_labels(one, given))
+        predicted = Linear(others, TrialSettings()).predict(one.participant, known_labels(one, given))
     except DataError:
         return np.nan
     return float((predicted == one.labels)[scored].mean())

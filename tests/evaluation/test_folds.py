@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ocl_cli.errors import DataError, NoMatchError
-from ocl_cli.evaluation.cross_validation.folds import Fold, inner_folds, outer_folds
+from ocl_cli.evaluation.cross_validation.folds import Fold, control_folds, inner_folds, outer_folds
 from ocl_cli.settings.evaluation import EvaluationSettings
 from tests.evaluation.helpers import cohort_of
 
@@ -70,3 +70,13 @@ def test_chosen_sites_run_in_both_directions():
 def test_impossible_folds_are_refused(sites, settings, error, message):
     with pytest.raises(error, match=message):
         outer_folds(sites, EvaluationSettings(**settings), 0)
+
+
+@pytest.mark.parametrize(
+    ("people", "folds", "joined"), [(3, None, 3), (7, None, 4), (12, None, 2), (30, 3, 2)]
+)
+def test_the_controls_test_everybody_once_in_a_few_folds(people, folds, joined):
+    names = [f"{number:02}" for number in range(people)]
+    found = control_folds(outer_folds(dict.fromkeys(names), EvaluationSettings(folds=folds), 0))
+    assert len(found) == joined and sorted(name for fold in found for name in fold.test) == names
+    assert all(sorted(fold.training + fold.test) == names and len(fold.training) > 1 for fold in found)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from ocl_cli.evaluation.baselines import features
-from ocl_cli.evaluation.baselines.linear import predict_linear
+from ocl_cli.evaluation.baselines.linear import Linear
 from ocl_cli.evaluation.baselines.proportions import balanced_logits
 from ocl_cli.evaluation.statistics import balanced_accuracy
 from ocl_cli.method.voxels import columns_of, common_voxels
@@ -29,7 +29,7 @@ def accuracy(people, given=None, **settings):
             [other for other in people if other is not one],
             np.where(shown, one.labels, UNKNOWN),
         )
-        predicted = predict_linear(training, one.participant, known, TrialSettings(**settings))
+        predicted = Linear(training, TrialSettings(**settings)).predict(one.participant, known)
         assert is_class(predicted).all()
         scores.append(
             balanced_accuracy(one.labels[one.has_class & ~shown], predicted[one.has_class & ~shown])
@@ -134,7 +134,7 @@ def test_only_the_kept_voxels_of_a_held_out_participant_count(labelled):
     kept = np.isin(last.participant.voxels, features.fold_voxels(training, 12))
     other = replace(last.participant, samples=np.where(kept, last.participant.samples, 0))
     settings = TrialSettings(keep_voxels=12)
-    first, second = (predict_linear(training, one, None, settings) for one in (last.participant, other))
+    first, second = (Linear(training, settings).predict(one) for one in (last.participant, other))
     assert (first == second).all() and np.mean(first == last.labels) > 0.5
 
 

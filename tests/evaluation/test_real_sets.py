@@ -3,7 +3,7 @@ import pytest
 
 from ocl_cli.bids import open_study
 from ocl_cli.evaluation.analyses.onsets import onset_scores
-from ocl_cli.evaluation.baselines.linear import predict_linear
+from ocl_cli.evaluation.baselines.linear import Linear
 from ocl_cli.evaluation.baselines.srm import SharedResponse
 from ocl_cli.evaluation.reading import as_scorable
 from ocl_cli.settings.evaluation import TrialSettings
@@ -32,7 +32,9 @@ def test_srm_is_a_strong_baseline_on_calibrated_fingers(real_data):
 def test_linear_is_strong_in_a_common_space(real_data, name, least):
     everybody, scores = people(real_data / name), []
     for one in everybody:
-        predicted = predict_linear([other for other in everybody if other is not one], one.participant)
+        predicted = Linear([other for other in everybody if other is not one], TrialSettings()).predict(
+            one.participant
+        )
         scores.append(np.mean(predicted[one.scored] == one.truth))
     assert np.mean(scores) > least
 
@@ -42,5 +44,6 @@ def test_linear_is_strong_on_calibrated_memory(real_data):
     first, *others = people(
         real_data / "memory", task="one", mask=mask, mask_label="V3AB", calibration_run=("1", "2")
     )
-    right = [predict_linear([first], one.participant, one.known)[one.scored] == one.truth for one in others]
+    linear = Linear([first], TrialSettings())
+    right = [linear.predict(one.participant, one.known)[one.scored] == one.truth for one in others]
     assert np.mean([one.mean() for one in right]) > 0.55

@@ -25,7 +25,7 @@ from ocl_cli.evaluation.methods import Answer, Changes, Method
 from ocl_cli.method.numerics.smoothing import Smoother
 from ocl_cli.method.outline import Outline
 from ocl_cli.method.voxels import common_space
-from ocl_cli.participant import UNKNOWN, Array, Labelled, Labels, Participant, unknown_labels
+from ocl_cli.participant import UNKNOWN, Array, Labels, Participant, unknown_labels
 from ocl_cli.settings.evaluation import TrialSettings
 
 _ROUNDS = 5
@@ -145,16 +145,6 @@ class Linear(Method):
             if is_wide(*pooled.shape) and not self.settings.keep_voxels:
                 design = features.whitened.gram(people, chosen, voxels)
         return on_features(pooled, fit_ridge(design_of(pooled) if design is None else design, width, targets))
-
-
-def predict_linear(
-    training: Sequence[Labelled],
-    participant: Participant,
-    known: Labels | None = None,
-    settings: TrialSettings | None = None,
-) -> Labels:
-    """(T,) the classes that the `linear` baseline gives a held-out participant."""
-    return Linear(training, settings or TrialSettings()).predict(participant, known)
 
 
 def _summed(parts: Iterable[Array], targets: Array, groups: Array, width: int) -> tuple[Array, Array]:

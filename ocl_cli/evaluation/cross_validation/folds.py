@@ -11,7 +11,7 @@ from ocl_cli.evaluation.cohort import Cohort, Scorable
 from ocl_cli.settings.evaluation import EvaluationSettings
 
 FEWEST_TRAINING = 2
-_CONTROL_FOLDS, _DOUBLING_FROM = 4, 8
+_HALVED_FROM, _DOUBLING_FROM = 12, 8
 _FEWEST_RUNS_TO_HALVE = 4  # Each half needs two runs, or the class geometry cannot be used.
 
 
@@ -71,14 +71,13 @@ def participant_splits(fold: Fold, count: int) -> list[Fold]:
 
 
 def control_folds(outer: Sequence[Fold]) -> Sequence[Fold]:
-    """The outer folds, joined into a few. A leak needs no large training set to show."""
-    if len(outer) <= _CONTROL_FOLDS:
-        return outer
+    """The outer folds, joined into two or four. A leak needs no large training set to show."""
     names = sorted((*outer[0].training, *outer[0].test))
-    return [
-        _without(f"control-{i + 1}", names, [name for fold in outer[i::_CONTROL_FOLDS] for name in fold.test])
-        for i in range(_CONTROL_FOLDS)
-    ]
+    count = 2 if len(names) >= _HALVED_FROM else 4
+    if len(outer) <= count:
+        return outer
+    tested = [[name for fold in outer[first::count] for name in fold.test] for first in range(count)]
+    return [_without(f"control-{number}", names, own) for number, own in enumerate(tested, 1)]
 
 
 def design_folds(outer: Sequence[Fold], cohort: Cohort, by_site: bool) -> Sequence[Fold]:

@@ -1,5 +1,7 @@
 """Intervals and tests over participants."""
 
+from functools import lru_cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -48,13 +50,22 @@ def paired_tests(differences: Array, seed: int) -> dict[str, float]:
     result = {"difference": float(np.mean(differences)), "low": low, "high": high}
     if len(differences) < 2:
         return result | {"t": np.nan, "p_t": 1.0, "p_permutation": 1.0}
-    flips = stats.permutation_test(
-        (differences,), np.mean, permutation_type="samples", n_resamples=_SIGN_FLIPS, random_state=seed
-    ).pvalue
+    signs = sign_flips(len(differences), seed)
+    flips = np.mean(np.abs(signs @ differences) >= abs(differences.sum()) - 1e-12)
     if np.ptp(differences) < 1e-12:  # Without spread t is undefined, and only the signs are evidence.
         return result | {"t": np.nan, "p_t": float(flips), "p_permutation": float(flips)}
     t, p = stats.ttest_1samp(differences, 0)
     return result | {"t": float(t), "p_t": float(p), "p_permutation": float(flips)}
+
+
+@lru_cache(maxsize=4)
+def sign_flips(count: int, seed: int) -> Array:
+    """(draws, count) all patterns of signs or, if those are too many, the real one and random others."""
+    if 2**count <= _SIGN_FLIPS:
+        return np.array(list(product([1, -1], repeat=count)), np.int8)
+    signs = np.random.default_rng(seed).choice(np.array([1, -1], np.int8), (_SIGN_FLIPS, count))
+    signs[0] = 1
+    return signs
 
 
 def holm(p_values: Array) -> Array:
