@@ -168,7 +168,7 @@ def test_an_interrupted_evaluation_resumes_and_mends_damaged_folds(
         patch.setattr(runner, "run_task", interrupted)
         assert run(*command(estimates_study, out, baselines="own")).code == 130
     assert not (out / "group" / "scores.tsv").exists()
-    damaged = min((out / "group" / "trials").glob("*.npz"))
+    damaged = min((out / "group" / "trials").glob("own_*.npz"))
     damaged.write_bytes(damaged.read_bytes()[:100])
     succeed(*command(estimates_study, out, baselines="own"))
     assert len(tasks_run) == 2 * whole + 1

@@ -134,7 +134,7 @@ def gifti(rows):
 
 
 def test_surfaces_get_maps_of_each_hemisphere(study, tmp_path):
-    study, generator = copy_study(study, tmp_path / "study"), np.random.default_rng(0)
+    study, generator = copy_study(study, tmp_path / "study"), np.random.default_rng(1)
     patterns = dict(
         zip(
             sorted(set(table(next(study.rglob("*_betaseries.tsv"))).trial_type)),
