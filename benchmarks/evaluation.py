@@ -3,7 +3,7 @@
     python -m benchmarks.evaluation [--only PART ...] [--release DIR] [--device cuda]
 
 Times are CPU seconds of the whole command on one thread or, with a GPU, its wall time. `--release` is a
-checkout of commit 59376ab. It needs Linux, takes about an hour and a half, and exits with 1 if a figure
+checkout of commit 59376ab. It needs Linux, takes about two hours, and exits with 1 if a figure
 misses its aim.
 """
 
@@ -113,14 +113,13 @@ def regions(folder: Path, options: argparse.Namespace) -> tuple[dict, bool]:
 
 
 def release(folder: Path, options: argparse.Namespace) -> tuple[dict, bool]:
-    """The default evaluation of four sets."""
+    """The default evaluation of some real sets."""
     if not options.release:
         return {"not run": "give --release"}, False
-    words = {name: (DATA / name, folder / name, *FLAGS[name]) for name in list(FLAGS)[:4]}
+    words = {name: (DATA / name, folder / name, *FLAGS[name]) for name in options.sets}
     before = {
         name: evaluate(*own, tree=options.release, device=options.device) for name, own in words.items()
     }
-    print("0.2.1:", {name: one.seconds for name, one in before.items()}, file=sys.stderr, flush=True)
     now = {name: evaluate(*own, device=options.device) for name, own in words.items()}
     ratios = {name: round(now[name].seconds / before[name].seconds, 3) for name in words}
     return {
@@ -207,6 +206,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--release", type=lambda text: Path(text).resolve(), help="a checkout of 0.2.1")
+    parser.add_argument("--sets", nargs="+", choices=FLAGS, default=list(FLAGS)[:4], help="for that part")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     options = parser.parse_args()
     return run_parts({name: partial(PARTS[name], options=options) for name in options.only})

@@ -20,7 +20,7 @@ from ocl_cli.outputs.folder import common_entities, participant_files, run_entit
 from ocl_cli.participant import Array
 from ocl_cli.report.sections import Pictures
 
-_MOST_DRAWN = 8
+_MOST_DRAWN = 4
 _STATISTICS = ("accuracy", "p", "pattern")
 _MAPS = (
     "One of the group's maps, as the file's name says. stat-accuracy is ocl's balanced accuracy in each "

@@ -1,6 +1,6 @@
 """How much work an evaluation is, from its participants' shapes: its fits, its time, and its device.
 
-The capitalised seconds are measured on one core: `python -m benchmarks.evaluation` checks them.
+The capitalised seconds are for one core. `python -m benchmarks.evaluation` shows how near they come.
 """
 
 from collections.abc import Sequence
@@ -18,10 +18,11 @@ from ocl_cli.settings.method import MethodSettings
 
 START, READING = 10.0, 3e-8
 """For the libraries and the report, and for each value that is read."""
-FIT, PER_SAMPLE, PER_VALUE, FINE_TUNING = 0.1, 2e-4, 4e-8, 1e-3
+FIT, PER_SAMPLE, PER_VALUE, FINE_TUNING = 0.15, 8e-5, 4e-8, 4e-4
 """For one fit: in all, for each of its samples and values, and for each volume that it tunes on."""
-PUBLISHED_FIT = 10.0
-SPHERE = 1e-9
+PUBLISHED_FIT, BASELINES = 10.0, 0.4
+"""The latter is their time as a share of ocl's."""
+SPHERE = 4e-10
 """For each sample of each voxel of a sphere, and each class or voxel that it is multiplied with."""
 _MOST_CROSS_FITTED = 12
 _GPU_PRODUCTS, _GPU_SPHERES = 1e10, 2000
@@ -65,11 +66,12 @@ class Work:
             jobs, seconds = len(spheres) / 1000, SPHERE * versions * samples * float(sizes @ (sizes + states))
         else:
             held = min(len(self.people), _MOST_CROSS_FITTED) * samples / len(self.people)
-            tests = (0 if self.evaluation.quick else 4 + 2 * surrogates) * self._places
+            tests = (0 if self.evaluation.quick else 3 + 2 * surrogates) * self._places
             tunes = self.people[0].kind == "volumes" and self.method.iterations != 0
             jobs = self.fits + tests
             # The regions together have the values of the whole once more.
             each = FIT + PER_SAMPLE * held + PER_VALUE * values * min(2 / self._places, 1)
+            each *= 1 + BASELINES * bool(self.evaluation.baselines)
             seconds = (
                 jobs * (each + PUBLISHED_FIT * self.method.published) + self.fits * FINE_TUNING * held * tunes
             )
