@@ -1,6 +1,7 @@
 """Held-out scores of ocl and its baselines, with their controls and statistics.
 
-`experiment` runs the `methods` and `baselines` on a `cohort` through `cross_validation`, and turns the
-predictions into `tables` with the help of `statistics`. `significance` tests the score against
-chance and against the surrogates of `design`. `analyses` holds what is optional.
+One `experiment` runs the `methods` and `baselines` in all `places`, on all `versions` of a `cohort`, through
+`cross_validation` or the `searchlight`. `significance` tests each score against chance and against the
+surrogates of `design`. The predictions become `tables` with the help of `statistics`, and `results` corrects
+them for the number of places. `analyses` holds what is optional.
 """

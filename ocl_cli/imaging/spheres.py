@@ -75,7 +75,7 @@ def _discs(mesh: Mesh, voxels: Array, radius: float) -> Iterator[tuple[int, Arra
 
 
 def _batches(points: Array) -> Iterator[Array]:
-    """Positions in the order of a k-d tree's leaves, in which any stretch is a compact clump."""
+    """Positions in the order of a k-d tree's leaves, in which any stretch lies close together."""
     order = KDTree(points).indices
     return (order[start : start + _CENTRES_AT_ONCE] for start in range(0, len(order), _CENTRES_AT_ONCE))
 

@@ -51,7 +51,7 @@ class _Person:
 
 
 class SphereDecoder:
-    """Fits and predicts the spheres of one clump of voxels, whose data it holds on the device."""
+    """Fits and predicts one batch of neighbouring spheres, whose data it holds on the device."""
 
     def __init__(
         self, cohort: Cohort, members: Sequence[Array], states: Array, settings: MethodSettings, device: str
