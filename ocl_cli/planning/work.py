@@ -13,6 +13,7 @@ from ocl_cli.evaluation.cross_validation.folds import Fold, control_folds, parti
 from ocl_cli.evaluation.cross_validation.grids import Grid, points
 from ocl_cli.evaluation.places import Places
 from ocl_cli.method import resolve_device
+from ocl_cli.method.constants import Constants
 from ocl_cli.settings.evaluation import EvaluationSettings
 from ocl_cli.settings.method import MethodSettings
 
@@ -24,7 +25,6 @@ PUBLISHED_FIT, BASELINES = 10.0, 0.4
 """The latter is their time as a share of ocl's."""
 SPHERE = 4e-10
 """For each sample of each voxel of a sphere, and each class or voxel that it is multiplied with."""
-_MOST_CROSS_FITTED = 12
 _GPU_PRODUCTS, _GPU_SPHERES = 1e10, 2000
 """From so many multiplications in a participant's factorisation, or so many spheres, a GPU is used."""
 
@@ -65,7 +65,7 @@ class Work:
             versions = 1 + self._controls + surrogates + (not self.evaluation.quick)
             jobs, seconds = len(spheres) / 1000, SPHERE * versions * samples * float(sizes @ (sizes + states))
         else:
-            held = min(len(self.people), _MOST_CROSS_FITTED) * samples / len(self.people)
+            held = min(len(self.people), Constants().most_cross_fitted) * samples / len(self.people)
             tests = (0 if self.evaluation.quick else 3 + 2 * surrogates) * self._places
             tunes = self.people[0].kind == "volumes" and self.method.iterations != 0
             jobs = self.fits + tests
@@ -80,9 +80,8 @@ class Work:
 
     def device(self, choice: str) -> str:
         """`auto` takes a GPU only for large matrices. Small fits are quicker side by side on the CPU."""
-        if (
-            self.evaluation.executor != "local"
-        ):  # The login node's hardware says nothing of the compute nodes'.
+        # The login node's hardware says nothing of the compute nodes'.
+        if self.evaluation.executor != "local":
             return "cuda" if choice == "cuda" else "cpu"
         shapes = [(one.samples + one.shared_volumes, one.voxels / self._places) for one in self.people]
         is_large = max(rows * columns * min(rows, columns) for rows, columns in shapes) >= _GPU_PRODUCTS

@@ -136,7 +136,8 @@ def evaluate_study(
     executor = make_executor(evaluation, running.threads, device, out_dir.absolute() / "logs" / "slurm")
     _advise(work)
     design = check_design((name, study.inventory(name).runs) for name in names)
-    for sentence in describe_design(design):
+    described = describe_design(design)
+    for sentence in described:
         logger.info("Design: %s", sentence)
     if running.dry_run:
         for warning in warnings:
@@ -145,7 +146,7 @@ def evaluate_study(
             study, names, method, workers=executor.workers if evaluation.executor == "local" else 1
         )
         planned |= {"folds": len(folds), "fits": work.fits, "minutes": work.minutes(executor.workers)}
-        return planned | {"design": describe_design(design), "warnings": unused + warnings} | places.outline
+        return planned | {"design": described, "warnings": unused + warnings} | places.outline
     with _alone(turn, scratch):
         # Another job may have written while this one waited.
         out = _checked_folder(study, out_dir, running, recorded, given)
@@ -263,6 +264,7 @@ def _summary(results: Results, out: Derivatives) -> dict[str, Any]:
     elif results.unit == "spheres":
         own["peaks"] = whole["peaks"].head(_PRINTED_PEAKS).drop(columns="voxel").to_dict("records")
     reasons = whole["unavailable"].groupby("name", sort=False).reason.agg(" ".join)
+    raised = alarms(results)
     return {
         "scores": [
             row | {"flagged": (row["method"], row["control"]) in flagged} for row in rows.to_dict("records")
@@ -273,7 +275,7 @@ def _summary(results: Results, out: Derivatives) -> dict[str, Any]:
         "verdict": verdict(results),
         "above_chance": results.above_chance if results.our_tests or results.ours.empty else None,
         "p": results.p,
-        "alarms": alarms(results),
-        "warnings": alarms(results) + results.warnings,
+        "alarms": raised,
+        "warnings": raised + results.warnings,
         "report": str(out.report),
     }
