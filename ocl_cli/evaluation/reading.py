@@ -26,6 +26,7 @@ from ocl_cli.executors import caught_warnings
 from ocl_cli.participant import Array, Stimulus, StoredMatrix
 from ocl_cli.progress import Progress
 from ocl_cli.signal.cleaning import Cleaner
+from ocl_cli.signal.estimates import with_whole_responses
 from ocl_cli.signal.timing import at_moments
 from ocl_cli.targets import Target
 
@@ -127,6 +128,8 @@ class _Reader:
         def keep(run: Run, cleaner: Cleaner, volumes: Array, _: Array | None) -> None:
             assert run.timing is not None
             onsets = run.schedule.onsets if run.schedule else np.full(len(run), np.nan)
+            if run.schedule and run.design is not None:
+                volumes = with_whole_responses(volumes, run.design, cleaner)
             timeline.append(TimedRun(_stored(volumes, folder), run.timing, cleaner.usable, onsets))
 
         one = as_scorable(self._by_event.load(name, self.noise_seed, keep), self.questions.target)

@@ -66,8 +66,9 @@ def further_questions(experiment: Experiment, results: Results) -> list[str]:
             ", and each decoder was also frozen and tested at every other time, in runs that it had not seen"
         )
         sentences.append(
-            f"For time-resolved decoding, the cleaned signal was interpolated at {len(times)} times from "
-            f"{times[0]:g} to {times[-1]:g} s after each onset. The analysis was repeated at each"
+            "For time-resolved decoding, the nuisance regressors were fitted jointly with one response for "
+            f"each event, and only their part was removed. The signal was interpolated at {len(times)} times "
+            f"from {times[0]:g} to {times[-1]:g} s after each onset. The analysis was repeated at each"
             f"{frozen * evaluation.generalise}."
             + " The permutation test was corrected over time by the maximum statistic."
             * results.is_tested

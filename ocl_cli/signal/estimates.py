@@ -37,6 +37,17 @@ def least_squares_weights(design: Array, usable: Array, cleaner: Cleaner | None)
     return weights
 
 
+def with_whole_responses(cleaned: Array, design: Array, cleaner: Cleaner) -> Array:
+    """The cleaned run (T, V) as if its confounds had been fitted together with the events.
+
+    Slow confounds explain a part of any response, and regressing them out spreads that part to the times
+    before the event. This puts back what they took from the fitted responses.
+    """
+    taken = design - cleaner.clean(design.copy())
+    estimates = least_squares_weights(design, cleaner.usable, cleaner).astype(np.float32) @ cleaned
+    return cleaned + (taken * cleaner.usable[:, None]).astype(np.float32) @ estimates
+
+
 def estimate_events(
     cleaned: Array, design: Array, cleaner: Cleaner, method: str, hrf: str
 ) -> tuple[Array, Array, Array]:

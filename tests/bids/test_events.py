@@ -13,7 +13,7 @@ from ocl_cli.participant import BACKGROUND, UNKNOWN
 from ocl_cli.settings.inputs import InputSettings
 from ocl_cli.signal.cleaning import make_cleaner
 from ocl_cli.signal.design import design_matrix
-from ocl_cli.signal.estimates import estimate_events, least_squares_weights
+from ocl_cli.signal.estimates import estimate_events, least_squares_weights, with_whole_responses
 from ocl_cli.signal.noise import noise_scale
 from tests.bids.builder import EVENTS, PIPELINE
 
@@ -199,6 +199,16 @@ def test_overlapping_responses_are_told_apart_exactly():
     np.testing.assert_allclose(
         estimate_events(cleaned, responses, cleaner, "least-squares", "spm")[0], amplitudes, atol=1e-5
     )
+
+
+def test_slow_confounds_are_removed_without_spreading_a_response_to_earlier_times():
+    rng = np.random.default_rng(0)
+    responses = design_matrix(2.0 * np.arange(150), 2, 30 + 20.0 * np.arange(12), np.full(12, 4.0), "spm")
+    motion, signal = rng.standard_normal((150, 3)).cumsum(axis=0), responses @ rng.standard_normal((12, 5))
+    cleaner = make_cleaner(motion, np.ones(150, bool), 2, None)
+    cleaned = cleaner.clean(signal + motion @ rng.standard_normal((3, 5)))
+    assert np.abs(cleaned[:15]).max() > 0.05
+    np.testing.assert_allclose(with_whole_responses(cleaned, responses, cleaner), signal, atol=1e-4)
 
 
 @given(st.lists(st.floats(0, 30), min_size=2, max_size=60))

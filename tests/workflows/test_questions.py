@@ -185,7 +185,6 @@ def test_the_class_is_at_chance_before_its_onset_and_peaks_after_it(
     monkeypatch.setattr(outputs, "render_report", lambda *_: "")
     study = simulated(anatomy="common", trials=4, signal=2, participants=5)
     words = ("--time-window", -2, 6, "--folds", 2, "--baselines", "none", "--no-onset-check", "--no-maps")
-    words += ("--confounds", "none")  # Regressing out slow columns would spread the response back in time.
     succeed("evaluate", study, tmp_path, *FLAGS, *QUICK, *words, *further)
     time = table(tmp_path / "group/time.tsv").set_index(["train_time", "test_time"])
     assert len(time) == (25 if further else 5) and time.p[6, 6] < 0.05 < time.p[-2, -2]
