@@ -2,7 +2,7 @@
 
     python -m benchmarks.questions [--only PART ...]
 
-Times are CPU seconds on one thread. It needs Linux, takes about half an hour, and exits with 1 if a figure
+Times are CPU seconds on one thread. It needs Linux, takes about an hour, and exits with 1 if a figure
 misses its aim.
 """
 
