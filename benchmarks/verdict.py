@@ -4,7 +4,7 @@
 
 Each study is written, read and tested as the command would. The noise and permuted controls are left out, as
 they can only withdraw a claim. Exits with 1 if more null studies pass than a 5% rate explains, or fewer than
-80% of those with patterns. It takes about two hours on one core.
+80% of those with patterns. It takes about five hours on one core.
 """
 
 import argparse
