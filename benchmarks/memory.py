@@ -21,7 +21,7 @@ import numpy as np
 
 CLASSES, RUNS, BLOCK_VOLUMES = 4, 4, 5
 TOLERANCE = 0.3
-_EVALUATE = "evaluate group --search off --no-onset-check --controls noise"
+_EVALUATE = "evaluate group --controls noise"
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ CASES = {
     "large": Case("classify participant --participant-label 01", 3, 800, 150_000, bold=True),
     "film": Case("align group --shared-task film", 8, 160, 60_000, bold=True, film=300),
     "evaluate": Case(f"{_EVALUATE} --nprocs 1", 4, 160, 80_000, common_space=True),
-    "workers": Case(f"{_EVALUATE} --nprocs 2", 4, 240, 5000, bold=True),
+    "workers": Case(f"{_EVALUATE} --nprocs 2 --no-onset-check", 4, 240, 5000, bold=True),
 }
 
 

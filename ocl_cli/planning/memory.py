@@ -28,6 +28,8 @@ VOLUMES_PER_FILTER, MOST_FILTERS = 6, 128
 """The voxel patterns that each pooled participant brings from a shared stimulus."""
 BASELINE_COPIES, MOST_SVM_SAMPLES, MOST_SVM_VALUES = 2, 6000, 2**28
 """Of the training samples of a baseline's SVM."""
+KEPT_COPIES, MOST_KEPT_BYTES = 4, 2**29
+"""Of everybody's samples: the baselines keep the data and the noise control, standardised and whitened."""
 _FLOAT = 4
 
 People = Sequence[Summary]
@@ -44,7 +46,8 @@ def evaluation_memory(people: People, method: MethodSettings, workers: int) -> f
     held = 2 * (sum(map(_samples, people)) - _stored(people))  # The data, and the noise control.
     rows = min(sum(sum(one.classes.values()) for one in people), MOST_SVM_SAMPLES)
     values = min(rows * max(one.voxels for one in people), MOST_SVM_VALUES)
-    baseline = _FLOAT * BASELINE_COPIES * (values + rows**2)
+    kept = min(KEPT_COPIES * sum(map(_samples, people)), MOST_KEPT_BYTES)
+    baseline = kept + _FLOAT * BASELINE_COPIES * (values + rows**2)
     trial = held + _factors(people) + _method(people, method, fits=True) + baseline
     if workers == 1:
         return LIBRARIES + REPORT + held + max(_reading(people), trial)

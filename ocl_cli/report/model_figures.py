@@ -28,20 +28,20 @@ def embedding_figure(results: Results, cohort: Cohort) -> Figure:
     rows = [np.random.default_rng(0).permutation(len(one.truth))[::step] for one in people]
     voxels = Voxels(people, TrialSettings())
     stages = {
-        "Voxels, before alignment": [
-            voxels.embed(m.participant)[m.scored][r] for m, r in zip(people, rows, strict=True)
-        ]
+        "Voxels, before alignment": np.vstack(
+            [voxels.embed(m.participant)[m.scored][r] for m, r in zip(people, rows, strict=True)]
+        )
     }
     details = [results.predictions[name].details for name in names]
     for title, key in (("After the linear alignment", "anchor"), ("After the encoder", "embedding")):
         found = [one[key] for one in details if key in one]
         if len({part.shape[1] for part in found}) == 1:
-            stages[title] = [part[r] for part, r in zip(found, rows, strict=True)]
+            stages[title] = np.vstack([part[r] for part, r in zip(found, rows, strict=True)])
     labels = np.concatenate([one.truth[r] for one, r in zip(people, rows, strict=True)])
     palette = colours(sorted(set(labels)))
     figure, row = panels(len(stages), 3.3)
-    for axes, (title, parts) in zip(row, stages.items(), strict=True):
-        points = _plane(np.vstack(parts))
+    for axes, (title, samples) in zip(row, stages.items(), strict=True):
+        points = _plane(samples)
         axes.scatter(
             *points.T, c=[palette[label] for label in labels], s=9, alpha=0.7, linewidths=0, rasterized=True
         )
@@ -106,7 +106,7 @@ def attention_figure(results: Results) -> Figure | None:
 
 
 def _plane(points: Array) -> Array:
-    """The first two principal components."""
+    """The first two principal components. The points are overwritten, as a whole brain's are large."""
     if min(points.shape) < 2 or not np.ptp(points, axis=0).any():
         return np.zeros((len(points), 2))
-    return PCA(2, random_state=0).fit_transform(points)
+    return PCA(2, copy=False, random_state=0).fit_transform(points)
