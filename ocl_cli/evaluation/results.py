@@ -176,6 +176,11 @@ class Results:
         return len(self.tables["scores"]) > 0 and not tables.shares_training(self.tables["scores"])
 
     @property
+    def is_single_case(self) -> bool:
+        """Whether one participant was scored, which leaves nothing to test over participants."""
+        return len(self.predictions) == 1
+
+    @property
     def is_tested(self) -> bool:
         """False at a first look."""
         return bool(self.our_tests)

@@ -136,8 +136,9 @@ def _data(experiment: Experiment, inputs: InputSettings, read: Collection[str]) 
     size = f"{min(counts):,}" + f" to {max(counts):,}" * (min(counts) < max(counts))
     data = "Response estimates" if kind == "estimates" else "BOLD series"
     space = "a common space" if common_space(participants) else "their own spaces"
+    whose = f"{len(participants)} participants, in {space}," if participants[1:] else "one participant"
     sentences = [
-        f"{data} of {len(participants)} participants, in {space}, were analysed with ocl {__version__}.",
+        f"{data} of {whose} were analysed with ocl {__version__}.",
         f"The region was {_region(inputs, read)} ({size} voxels).",
     ]
     if inputs.smooth:
@@ -312,14 +313,15 @@ def _checks(experiment: Experiment, results: Results) -> list[str]:
     doubled = ", with the variance doubled because folds share training data" * (not results.is_within)
     compared = [kinds[name] for name in results.whole["comparisons"].method]
     if others := [one.description + f" ({one.citation})" * bool(one.citation) for one in compared]:
+        sentences.append(f"On the same folds and samples, it was compared with: {'; '.join(others)}.")
+    if others and not results.is_single_case:
         sentences.append(
-            f"On the same folds and samples, it was compared with: {'; '.join(others)}. Scores "
-            "were compared by paired t-tests and sign-flip permutation tests over participants"
+            "Scores were compared by paired t-tests and sign-flip permutation tests over participants"
             f"{doubled}, and corrected for their number (Holm, 1979)."
         )
     if results.unit != "spheres" and not (results.is_within or results.target):
         sentences.append(proportions_prior(results, experiment.settings))
-    if results.unit == "regions":
+    if results.unit == "regions" and not results.is_single_case:
         sentences.append(
             f"Regions were compared by paired t-tests over participants{doubled}, and "
             "corrected by the largest |t| under sign flips."

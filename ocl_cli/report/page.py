@@ -45,6 +45,7 @@ def render_report(
     described = METHODS | methods_for(results.is_within, bool(results.target))
     environment.globals["DESCRIPTIONS"] = {name: method.description for name, method in described.items()}
     environment.globals |= {"IS_WITHIN": results.is_within, "MEASURE": results.measure}
+    environment.globals["WHOSE"] = "The participant's" if results.is_single_case else "The participants' mean"
     if results.is_within or results.target:
         environment.globals["TESTS"] = TESTS | {"group": TARGET_TEST if results.target else OWN_TEST}
 

@@ -36,10 +36,13 @@ def own_test(results: Results) -> str:
     statistic = "The statistic was the balanced accuracy of the decoder, refitted without the voxel weights."
     if results.unit == "spheres":
         statistic = "A sphere's statistic was the agreement of its class means between runs."
+    group = (
+        " The group was tested by the participants' mean under the same permutations, and the prevalence was "
+        "estimated from the number who passed (after Ince et al., 2021)."
+    )
     return (
         f"Each participant's labels were permuted {results.our_tests['group'].draws} times within runs, by "
-        f"whole events or blocks. {statistic} The group was tested by the participants' mean under the same "
-        "permutations, and the prevalence was estimated from the number who passed (after Ince et al., 2021)."
+        f"whole events or blocks. {statistic}{group * (not results.is_single_case)}"
     )
 
 

@@ -253,6 +253,8 @@ def _regions(results: Results) -> Section:
     }
     figures = {
         "pairs": region_figures.pairs_figure(results.ours, results.tables["pairs"], results.measure.title)
+        if not results.is_single_case
+        else None
     }
     if len(results.ours) > MOST_ROWS:
         figures["more_regions"] = region_figures.ranking_figure(results, region_figures.MOST_RANKED)

@@ -112,7 +112,7 @@ def _regions(results: Results) -> list[str]:
     if len(passed):
         best = passed.iloc[0]
         sentences.insert(1, f"The best region that passed is {best.region}, with {_score(best)}.")
-        if len(rivals := pairs[pairs.region == best.region]):
+        if len(rivals := pairs[pairs.region == best.region]) and not results.is_single_case:
             beaten = list(rivals.other[rivals.p < LEVEL])
             whom = joined(beaten) if len(beaten) <= 3 else f"{len(beaten)} of the next {len(rivals)} regions"
             sentences.append(
@@ -225,6 +225,8 @@ def _named_by(results: Results) -> str:
 
 def _differences(table: pd.DataFrame, start: str, may_lead: bool, participants: int) -> list[str]:
     """A lead counts only for a score above chance."""
+    if participants == 1:
+        return ["With one participant, the differences between methods cannot be tested."] * bool(len(table))
     clear = table.p < LEVEL
     groups = {
         "scores significantly higher than": table[clear & (table.difference > 0) & may_lead],

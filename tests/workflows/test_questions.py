@@ -69,6 +69,14 @@ def test_a_single_participant_is_enough_but_a_single_run_is_not(evaluated):
         evaluated(Factorial(runs=1), within=True)
 
 
+def test_a_single_participants_report_claims_no_test_over_participants(estimates_study, tmp_path):
+    summary = succeed("evaluate", estimates_study, tmp_path, *FLAGS, "--within", "--participant-label", "01")
+    assert "differences between methods cannot be tested" in " ".join(summary["verdict"])
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "estimates of one participant were" in page
+    assert not re.search("significantly|paired|prevalence|Means over", page)
+
+
 @pytest.mark.parametrize("anatomy", ["native", "common"])
 def test_the_own_searchlight_finds_each_participants_planted_voxels(simulated, tmp_path, anatomy):
     study = simulated(data="betaseries", participants=2, anatomy=anatomy, voxels=200, signal=2, trials=4)
