@@ -40,12 +40,13 @@ def with_rest(one, rest):
     return replace(one, participant=replace(one.participant, rest=rest))
 
 
-def rank(name, people, given=None):
+def rank(name, people, given=None, **settings):
     """The last person's mean rank in the samples whose labels are not given."""
     *training, one = people
     scored = one.scored if given is None else ~given
     known = None if given is None else np.where(given, one.labels, UNKNOWN)
-    answer = BASELINES[name](training, TrialSettings(), known is not None).answer(one.participant, known)
+    method = BASELINES[name](training, TrialSettings(**settings), known is not None)
+    answer = method.answer(one.participant, known)
     assert len(answer.classes) == CLASSES
     return ranks(one.labels[scored], answer.classes, answer.scores[scored]).mean()
 
@@ -57,9 +58,10 @@ def test_some_classes_align_a_person_for_all_the_others(name):
 
 @pytest.mark.parametrize("name", ["srm", "procrustes"])
 @pytest.mark.parametrize("runs", [1, 4], ids=["part of a run", "a whole run"])
-def test_noise_does_not_tell_that_a_class_was_left_unlabelled(name, runs):
-    given = np.arange(CLASSES) < 6
-    found = [rank(name, study(seed, signal=0, runs=runs, voxels=600), given) for seed in range(30)]
+@pytest.mark.parametrize("proportions", ["training", "free"])
+def test_noise_does_not_tell_that_a_class_was_left_unlabelled(name, runs, proportions):
+    given, studies = np.arange(CLASSES) < 6, (study(seed, 0, runs, voxels=600) for seed in range(30))
+    found = [rank(name, people, given, proportions=proportions) for people in studies]
     assert np.mean(found) == pytest.approx(0.5, abs=0.03)
 
 

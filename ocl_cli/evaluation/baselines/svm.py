@@ -72,7 +72,7 @@ class PooledSvm(Method):
         # In cross-decoding, labelled samples may set the offsets, but not if classes are missing from them.
         is_skewed = uneven and labelled_rows(participant, known)[unknown].all()
         each = taught.margins(embedding, nus)
-        if is_skewed or not self.expects_proportions(self.settings):
+        if is_skewed:
             return [Answer.best_of(votes(margins), taught.states) for margins in each]
         return [self._classify(margins, taught.states, unknown, uneven) for margins in each]
 
@@ -82,13 +82,16 @@ class PooledSvm(Method):
 
     def _classify(self, margins: Array, states: Array, unknown: Array, uneven: bool) -> Answer:
         """Under the proportions prior, a state's score is the sum of its soft votes against the others."""
-        # The spread is that of the pairs, so the diagonal's zeros are discounted.
-        scores = np.tanh(unit_spread(margins, unknown) * (1 - 1 / len(states)) ** 0.5).sum(axis=2)
-        shares = np.array([self._shares.get(state, 1e-6) for state in states])
-        answer = Answer.best_of(balanced_logits(unit_spread(scores, unknown), unknown, shares), states)
+        if self.expects_proportions(self.settings):
+            # The spread is that of the pairs, so the diagonal's zeros are discounted.
+            scores = np.tanh(unit_spread(margins, unknown) * (1 - 1 / len(states)) ** 0.5).sum(axis=2)
+            shares = np.array([self._shares.get(state, 1e-6) for state in states])
+            answer = Answer.best_of(balanced_logits(unit_spread(scores, unknown), unknown, shares), states)
+        else:
+            answer = Answer.best_of(scores := votes(margins), states)
         if not uneven:
             return answer
-        # The labelled classes' scores spread most, so the prior's offsets rank them low even in noise.
+        # The labelled classes' scores spread most, so even in noise they would rank apart from the others.
         standard = (scores - scores[unknown].mean(axis=0)) / (scores[unknown].std(axis=0) + 1e-6)
         return answer._replace(scores=standard[:, is_class(states)])
 
